@@ -13,6 +13,7 @@ class Section(BaseModel):
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
         defer_build=True,
+        validate_default=True,
     )
 
 
