@@ -1,10 +1,18 @@
 """Settings that say what to read."""
 
+import unicodedata
 from typing import Literal
+
+from pydantic import field_validator
 
 from rpnprep.config.section import Section
 
 Format = Literal["voc", "coco", "kitti", "yolo"]
+
+
+def class_key(name: str) -> str:
+    """What all spellings of one class share: letter case, spacing and Unicode composition don't count."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 class Data(Section):
@@ -22,3 +30,20 @@ class Data(Section):
     """Which size counts where the annotation and the picture disagree; `neither` rejects the image."""
     accept: tuple[str, ...] = ()
     """Known rejections that leave the exit status 0, each as `kind` or `kind:image_id`."""
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct_names(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if names == ():
+            raise ValueError("the list is empty; leave it out to take the data set's classes")
+        seen = set()
+        for name in names or ():
+            key = class_key(name)
+            if not key:
+                raise ValueError("a name is blank")
+            if key == "__background__":
+                raise ValueError(f"leave out {name!r}: the background is always class 0")
+            if key in seen:
+                raise ValueError(f"{name!r} is listed twice; letter case and spacing don't count")
+            seen.add(key)
+        return names

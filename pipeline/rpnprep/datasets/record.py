@@ -1,11 +1,16 @@
 """The types that every data format is read into."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
 
+from rpnprep.config.inputs import Format
 from rpnprep.problems import Problem
 
 # What a box stands for. The preset decides what becomes of all but the first.
 ORDINARY, DIFFICULT, CROWD, DONTCARE = range(4)
+
+Box = tuple[float, float, float, float]
 
 
 class Entry(NamedTuple):
@@ -16,6 +21,40 @@ class Entry(NamedTuple):
     picture: str | None  # likewise; None if none was found
     payload: bytes | None = None  # this image's part of an annotation file that holds many
     problems: tuple[Problem, ...] = ()  # found while listing, such as an id given twice
+    picture_folder: str | None = None  # where to look for the picture that a VOC file names, if needed
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The images of the chosen splits. Making one reads no image's own annotation file."""
+
+    format: Format
+    root: Path
+    splits: tuple[str, ...]
+    entries: list[Entry]  # sorted by image_id, each id once
+    classes: tuple[str, ...] | None = None  # the data set's own list, where the format has one
+    annotation_folders: tuple[str, ...] = ()  # of every split: where class names come from otherwise
+    is_sample: bool = False
+
+    @property
+    def has_pictures(self) -> bool:
+        return any(entry.picture or entry.picture_folder is not None for entry in self.entries)
+
+
+class Label(NamedTuple):
+    """One object as its file gives it, not yet checked."""
+
+    name: str
+    box: Box  # two corners, in the annotation's units
+    kind: int
+
+
+class Annotation(NamedTuple):
+    """One image as its file gives it, not yet checked."""
+
+    size: tuple[float, float] | None  # width, height; 0 where blank; None if the format has no size
+    labels: list[Label]
+    units: Literal["pixel_numbers", "pixels", "fractions"]  # VOC's inclusive corners; continuous; of a side
 
 
 class Record(NamedTuple):
@@ -27,6 +66,6 @@ class Record(NamedTuple):
     width: int
     height: int
     orientation: int  # the EXIF orientation to apply to the picture's pixels to get this frame; 1 is none
-    boxes: list[tuple[float, float, float, float]]  # x1, y1, x2, y2: original pixels, continuous, from 0
+    boxes: list[Box]  # x1, y1, x2, y2: original pixels, continuous, from 0
     classes: list[int]  # from 1; 0 for DONTCARE
     kinds: list[int]

@@ -1,0 +1,21 @@
+"""One module a format. Each is imported on first use, and its parsing library with it."""
+
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol, cast
+
+from rpnprep.config.inputs import Format
+from rpnprep.datasets.record import Annotation, Dataset
+
+
+class FormatModule(Protocol):
+    def list_images(self, root: Path, splits: Sequence[str]) -> Dataset:
+        """The images of `splits`, or of the usual training split if there are none. Raises UsageError."""
+
+    def parse(self, content: bytes, payload: bytes | None) -> Annotation:
+        """One image's annotation, from its own file and its entry's payload. Raises Rejection."""
+
+
+def load_format(name: Format) -> FormatModule:
+    return cast(FormatModule, importlib.import_module(f"{__name__}.{name}"))

@@ -1,0 +1,87 @@
+"""All the file I/O for one image."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import xxhash
+
+from rpnprep.datasets.files import PICTURE_SUFFIXES, join, read_bytes
+from rpnprep.datasets.pictures import Header, read_header
+from rpnprep.datasets.record import Entry
+from rpnprep.errors import Rejection
+from rpnprep.limits import MAX_ANNOTATION_BYTES
+
+
+class Input(NamedTuple):
+    """Everything that an image's record is made from."""
+
+    entry: Entry
+    content: bytes = b""  # the image's own annotation file; COCO has none
+    picture: str | None = None  # relative to the data set's root
+    header: Header | str | None = None  # or why the picture has none
+    failure: tuple[str, str] | None = None  # the kind and detail of why there is no content
+
+    def digest(self) -> bytes:
+        """Changes whenever the record could, and not when files are only touched or the root moves."""
+        entry = self.entry
+        facts = entry.image_id, entry.annotation, entry.payload, entry.problems, *self[2:]
+        return xxhash.xxh3_128_digest(repr(facts).encode() + self.content)
+
+
+def read_input(root: Path, entry: Entry) -> Input:
+    """Read the annotation and the picture's header. Failures are part of the result."""
+    content, failure = read_annotation(root, entry)
+    if failure or is_rejected(entry):
+        return Input(entry, failure=failure)
+    picture = entry.picture or _named_picture(root, entry, content)
+    if picture is None:
+        return Input(entry, content)
+    try:
+        return Input(entry, content, picture, read_header(f"{root}/{picture}"))
+    except OSError as error:
+        return Input(entry, content, picture, f"the picture cannot be opened: {error.strerror}")
+    except Rejection as error:
+        return Input(entry, content, picture, error.detail)
+
+
+def is_rejected(entry: Entry) -> bool:
+    return bool(entry.problems) and any(problem.action == "rejection" for problem in entry.problems)
+
+
+def read_annotation(root: Path, entry: Entry) -> tuple[bytes, tuple[str, str] | None]:
+    """`Input.content` and `Input.failure`."""
+    if entry.payload is not None or is_rejected(entry):
+        return b"", None
+    try:
+        return read_bytes(f"{root}/{entry.annotation}", MAX_ANNOTATION_BYTES), None
+    except FileNotFoundError:
+        return b"", ("missing_annotation", "the file does not exist")
+    except OSError as error:
+        return b"", ("unreadable", f"the file cannot be read: {error.strerror}")
+    except Rejection as error:
+        return b"", (error.kind, error.detail)
+
+
+def _named_picture(root: Path, entry: Entry, content: bytes) -> str | None:
+    """The picture that a VOC file names, for when none shares the file's stem."""
+    if entry.picture_folder is None:
+        return None
+    from rpnprep.datasets.formats.voc_xml import named_pictures
+
+    try:
+        names = named_pictures(content)
+    except Rejection:
+        return None
+    for name in names:
+        stem, suffix = os.path.splitext(name)
+        if suffix.lower() not in PICTURE_SUFFIXES:
+            stem, suffix = name, ""
+        # A copied file keeps its source's <filename>, and that picture is not this image.
+        if os.path.exists(f"{root}/{os.path.dirname(entry.annotation)}/{stem}.xml"):
+            continue
+        for ending in (suffix, *PICTURE_SUFFIXES, *map(str.upper, PICTURE_SUFFIXES)):
+            picture = join(entry.picture_folder, stem + ending)
+            if os.path.isfile(f"{root}/{picture}"):
+                return picture
+    return None
