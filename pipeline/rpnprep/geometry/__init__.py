@@ -1,0 +1,1 @@
+"""From records to what the kernels see: resized and flipped boxes, and the anchor grid."""

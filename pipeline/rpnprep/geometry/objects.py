@@ -1,0 +1,27 @@
+"""Read a record's boxes as the preset's framework would, still in original pixels."""
+
+import numpy as np
+
+from rpnprep.config import Job
+from rpnprep.datasets.record import CROWD, DIFFICULT, DONTCARE
+from rpnprep.kernels.interface import Array
+
+
+def framework_boxes(boxes: Array, job: Job) -> Array:
+    """(G, 4) continuous boxes -> the preset's pixel convention."""
+    boxes = boxes.copy()
+    if job.data.format == "voc" and job.boxes.voc != "exact":
+        boxes += np.array([0, 0, -1, -1]) + job.data.origin  # the numbers in the file
+        return boxes if job.boxes.voc == "as_written" else np.trunc(boxes) - job.data.origin
+    if job.boxes.inclusive:
+        boxes[:, 2:] = np.maximum(boxes[:, 2:] - 1, boxes[:, :2])
+    return boxes
+
+
+def roles(kinds: Array, job: Job) -> tuple[Array, Array]:
+    """Which boxes are objects, and which are don't-care areas. The preset drops the rest."""
+    is_object, is_area = np.ones(4, bool), np.zeros(4, bool)
+    is_object[DIFFICULT] = job.boxes.difficult != "drop"
+    is_object[CROWD], is_area[CROWD] = job.boxes.crowd == "keep", job.boxes.crowd == "ignore"
+    is_object[DONTCARE], is_area[DONTCARE] = False, job.boxes.dontcare == "ignore"
+    return is_object[kinds], is_area[kinds]

@@ -1,0 +1,110 @@
+"""A batch of records, expanded to one row for each flip and scale."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Self
+
+import numpy as np
+
+from rpnprep import ragged
+from rpnprep.config import Job
+from rpnprep.datasets.record import DIFFICULT, Record
+from rpnprep.geometry.grids import count_anchors
+from rpnprep.geometry.objects import framework_boxes, roles
+from rpnprep.geometry.resize import place_boxes, resize
+from rpnprep.kernels.interface import Array, Objects
+from rpnprep.limits import MAX_ANCHORS
+from rpnprep.problems import Action, Problem
+
+
+@dataclass(frozen=True)
+class Variants:
+    """N image variants. Sizes are (height, width); `objects` is in resized pixels."""
+
+    records: Sequence[Record]
+    record: Array  # (N,) index into `records`
+    flipped: Array  # (N,) bool
+    short_side: Array  # (N,) int32
+    size: Array  # (N, 2) int32, original
+    resized: Array  # (N, 2) int32
+    scale: Array  # (N,) float64, unrounded
+    objects: Objects
+    classes: Array  # (G,) int32
+
+    def __len__(self) -> int:
+        return len(self.record)
+
+    @property
+    def image_ids(self) -> list[str]:
+        return [self.records[index].image_id for index in self.record.tolist()]
+
+    def take(self, rows: Array) -> Self:
+        gt, offsets = ragged.take(self.objects.offsets, rows)
+        areas, area_offsets = ragged.take(self.objects.area_offsets, rows)
+        boxes, difficult = self.objects.boxes[gt], self.objects.difficult[gt]
+        per_row = ("record", "flipped", "short_side", "size", "resized", "scale")
+        return replace(
+            self,
+            objects=Objects(boxes, difficult, offsets, self.objects.areas[areas], area_offsets),
+            classes=self.classes[gt],
+            **{name: getattr(self, name)[rows] for name in per_row},
+        )
+
+    def problem(
+        self, row: int, stage: str, kind: str, action: Action, detail: str, file: str | None = None
+    ) -> Problem:
+        """A problem that affects one variant, by default blamed on its annotation."""
+        record, variant = self.records[self.record[row]], (bool(self.flipped[row]), int(self.short_side[row]))
+        return Problem(record.image_id, file or record.annotation, stage, kind, action, detail, *variant)
+
+
+def make_variants(records: Sequence[Record], job: Job) -> tuple[Variants, list[Problem]]:
+    """Every variant that the job asks for, image by image, less those that cannot be made."""
+    flips, sides = zip(*job.image.variants, strict=True)
+    record = np.repeat(np.arange(len(records)), len(flips))
+    flipped, short_side = np.tile(flips, len(records)), np.tile(np.array(sides, np.int32), len(records))
+    size = np.array([(each.height, each.width) for each in records], np.int32).reshape(-1, 2)[record]
+    resized, scale = resize(size, short_side, job.image)
+
+    listed = ragged.offsets_of([len(each.boxes) for each in records])
+    source, offsets = ragged.take(listed, record)
+    row = ragged.owners(offsets)
+    original = np.array(list(chain.from_iterable(each.boxes for each in records)), float).reshape(-1, 4)
+    classes = np.fromiter(chain.from_iterable(each.classes for each in records), np.int32)[source]
+    kinds = np.fromiter(chain.from_iterable(each.kinds for each in records), np.int32)[source]
+    offset = int(job.boxes.inclusive)
+    boxes = framework_boxes(original, job)[source]
+    boxes = place_boxes(boxes, size[row], resized[row], scale[row], flipped[row], job.image, offset)
+
+    is_object, is_area = roles(kinds, job)
+    # A box that is empty in one variant leaves them all, so that objects have the same numbers in each.
+    empty = np.unique(source[(is_object | is_area) & (boxes[:, 2:] - boxes[:, :2] + offset <= 0).any(axis=1)])
+    has_area = ~np.isin(source, empty)
+    gt, gt_offsets = ragged.select(offsets, is_object & has_area)
+    areas, area_offsets = ragged.select(offsets, is_area & has_area)
+    objects = Objects(boxes[gt], kinds[gt] == DIFFICULT, gt_offsets, boxes[areas], area_offsets)
+    variants = Variants(records, record, flipped, short_side, size, resized, scale, objects, classes[gt])
+
+    problems = []
+    for box, image in zip(empty, ragged.owners(listed)[empty], strict=True):
+        detail = f"dropped object {box - listed[image] + 1}, which has no area as this preset reads it"
+        where = records[image].image_id, records[image].annotation
+        problems.append(Problem(*where, "images", "empty_box", "repair", detail))
+    variants, rejections = _usable(variants, job)
+    return variants, problems + rejections
+
+
+def _usable(variants: Variants, job: Job) -> tuple[Variants, list[Problem]]:
+    anchors = count_anchors(job, variants.resized)
+    unusable = (variants.resized.min(axis=1) < 1) | (anchors > MAX_ANCHORS)
+    problems = []
+    for row in np.flatnonzero(unusable).tolist():
+        height, width = variants.resized[row]
+        if anchors[row] > MAX_ANCHORS:
+            kind, cause = "too_many_anchors", f"has {anchors[row]:,} anchors; the limit is {MAX_ANCHORS:,}"
+        else:
+            kind, cause = "too_thin", "has no pixels"
+        detail = f"resized to {width} x {height}, the image {cause}"
+        problems.append(variants.problem(row, "images", kind, "rejection", detail))
+    return (variants.take(np.flatnonzero(~unusable)) if problems else variants), problems

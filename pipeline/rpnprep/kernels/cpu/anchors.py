@@ -1,0 +1,232 @@
+"""Label anchors without an anchors x objects matrix.
+
+Each object visits only the anchors that can reach the background threshold or its own best IoU, and
+leaves marks on them. One pass over the marked anchors, in index order, then turns marks into labels.
+Unmarked anchors are background.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rpnprep.kernels.cpu.boxes import ZERO, Box, area, intersection, iou, length, load, store
+from rpnprep.kernels.cpu.coder import encode_box
+from rpnprep.kernels.cpu.windows import anchor_at, axes, index_at, needed_area, sure_iou, window
+from rpnprep.kernels.interface import AnchorMatches, AnchorRule, Array, Coder, Grids, Objects, Real
+from rpnprep.kernels.jit import add, at, bit_set, kernel, lowest_bit, step
+
+NEAR = 1  # at least the background threshold with some object
+STRONG = 2  # at least the foreground threshold
+CLAIMED = 4  # tied for some object's best
+MASKED = 8  # on a difficult object
+COVERED = 16  # touches a don't-care area
+
+
+class Marks(NamedTuple):
+    """Scratch, by anchor index. `touched` and `flags` are zero between images."""
+
+    touched: Array  # bit set of anchors with flags
+    flags: Array
+    best_iou: Array  # valid where STRONG, like best_gt
+    best_gt: Array
+    claimer: Array  # valid where CLAIMED
+    cover: Array  # valid where COVERED: the share of the anchor in don't-care areas
+    ties: Array  # the current object's best anchors; ~index for one that fails the border rule
+
+
+@step
+def _mark(marks: Marks, index: int, flag: int) -> None:
+    add(marks.touched, index)
+    marks.flags[at(index)] |= flag
+
+
+@step
+def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: AnchorRule, marks: Marks) -> Real:
+    """Mark the anchors of one object, and return its best IoU. `mask` says that it is difficult."""
+    reached = 0.0
+    for shape in range(len(planes)):
+        x, y = axes(load(base, shape), planes[shape], box, rule.offset, rule.match_outside)
+        reached = max(reached, sure_iou(x, y))
+    floor = min(reached, np.float64(rule.bg_threshold))
+
+    best, ties = type(rule.offset)(0), 0
+    for shape in range(len(planes)):
+        plane, cell = planes[shape], load(base, shape)
+        x, y = axes(cell, plane, box, rule.offset, rule.match_outside)
+        needed = needed_area(x, y, floor)
+        top, bottom = window(y, needed / (x.most + x.slack))
+        for row in range(top, bottom):
+            anchor = anchor_at(cell, plane, row, 0)
+            height = length(max(anchor[1], box[1]), min(anchor[3], box[3]), rule.offset)
+            if height <= ZERO:
+                continue
+            left, right = window(x, needed / height)
+            for col in range(left, right):
+                overlap = iou(anchor_at(cell, plane, row, col), box, rule.offset)
+                index = index_at(plane, row, col)
+                inside = not rule.match_outside or (
+                    plane.row0 <= row < plane.row1 and plane.col0 <= col < plane.col1
+                )
+                if overlap >= best:
+                    ties = 1 if overlap > best else ties + 1
+                    best, marks.ties[at(ties - 1)] = overlap, index if inside else ~index
+                if overlap < rule.bg_threshold or not inside:
+                    continue
+                _mark(marks, index, NEAR)
+                if overlap >= rule.fg_threshold:
+                    if not marks.flags[index] & STRONG or overlap > marks.best_iou[index]:
+                        marks.best_iou[index], marks.best_gt[index] = overlap, gt
+                    marks.flags[index] |= STRONG | (MASKED if mask else 0)
+
+    if best > ZERO:
+        _claim(marks.ties[:ties], gt, best >= rule.claim_threshold, mask, marks)
+    return best
+
+
+@step
+def _claim(ties: Array, gt: int, claim: bool, mask: bool, marks: Marks) -> None:
+    first = ties[0]
+    for tie in ties:
+        if max(tie, ~tie) < max(first, ~first):
+            first = tie
+        if claim and tie >= 0:
+            _mark(marks, np.int64(tie), CLAIMED)
+            marks.claimer[tie] = gt
+    if mask and first >= 0:
+        _mark(marks, np.int64(first), MASKED)
+
+
+@step
+def _cover(base: Array, planes: Array, box: Box, rule: AnchorRule, marks: Marks) -> None:
+    """Add one don't-care area's share of each anchor that it touches."""
+    for shape in range(len(planes)):
+        plane, cell = planes[shape], load(base, shape)
+        x, y = axes(cell, plane, box, rule.offset, np.bool_(False))
+        (left, right), (top, bottom) = window(x, np.float64(0)), window(y, np.float64(0))
+        for row in range(top, bottom):
+            for col in range(left, right):
+                anchor, index = anchor_at(cell, plane, row, col), index_at(plane, row, col)
+                share = intersection(anchor, box, rule.offset) / area(anchor, rule.offset)
+                marks.cover[index] = marks.cover[index] + share if marks.flags[index] & COVERED else share
+                _mark(marks, index, COVERED)
+
+
+@step
+def _anchor(base: Array, planes: Array, index: int) -> Box:
+    shape = 0  # the first of the anchor's level
+    while index >= index_at(planes[shape], np.int64(planes[shape].rows), 0):
+        shape += planes[shape].per_cell
+    plane = planes[shape]
+    cell, within = divmod(index - plane.first, plane.per_cell)
+    return anchor_at(load(base, shape + within), plane, cell // plane.cols, cell % plane.cols)
+
+
+@step
+def _own_best(anchor: Box, boxes: Array, offset: Real) -> int:
+    """The first best object of a claimed anchor. It need not have visited: its IoU may be low."""
+    best, best_gt = type(offset)(0), 0
+    for gt in range(len(boxes) // 4):
+        overlap = iou(anchor, load(boxes, gt), offset)
+        if overlap > best:
+            best, best_gt = overlap, gt
+    return best_gt
+
+
+@step
+def _label(
+    base: Array,
+    planes: Array,
+    boxes: Array,
+    rule: AnchorRule,
+    coder: Coder,
+    marks: Marks,
+    out: AnchorMatches,
+    ends: tuple[int, int],
+) -> tuple[int, int]:
+    """Append one image's foreground and ignored anchors to `out` at `ends`, and clear the marks."""
+    fg, ignored = ends
+    for word in range(len(marks.touched)):
+        bits = marks.touched[word]
+        if not bits:
+            continue
+        marks.touched[word] = 0
+        while bits:
+            index = 64 * word + lowest_bit(bits)
+            bits &= bits - 1
+            flags, marks.flags[at(index)] = marks.flags[at(index)], 0
+            if flags & COVERED and marks.cover[index] > rule.dontcare_threshold:
+                flags |= MASKED
+            if rule.background_overrides and not flags & NEAR:
+                flags &= ~CLAIMED
+            if flags & MASKED or not flags & (STRONG | CLAIMED):
+                out.ignore_index[at(ignored)] = index
+                ignored += (flags & (MASKED | NEAR)) != 0
+                continue
+            anchor = _anchor(base, planes, index)
+            if flags & CLAIMED and rule.claimer_wins:
+                gt = marks.claimer[index]
+            else:
+                gt = marks.best_gt[index] if flags & STRONG else _own_best(anchor, boxes, rule.offset)
+            box = load(boxes, gt)
+            out.fg_index[fg], out.fg_gt[fg], out.fg_iou[fg] = index, gt, iou(anchor, box, rule.offset)
+            store(out.fg_deltas, fg, encode_box(anchor, box, coder))
+            fg += 1
+    return fg, ignored
+
+
+@kernel
+def _match(
+    start: int,
+    grids: Grids,
+    objects: Objects,
+    rule: AnchorRule,
+    coder: Coder,
+    marks: Marks,
+    out: AnchorMatches,
+) -> tuple[int, int, int]:
+    """Match images from `start` while `out` surely has room. Returns the next image and the room used."""
+    image, ends = start, (np.int64(0), np.int64(0))
+    while image < len(grids.planes) and max(ends[0], ends[1]) + len(marks.flags) < len(out.fg_index):
+        planes, first, last = grids.planes[image], objects.offsets[image], objects.offsets[image + 1]
+        for gt in range(first, last):
+            mask, box = rule.ignore_difficult and objects.difficult[gt], load(objects.boxes, gt)
+            out.gt_best_iou[gt] = _visit(grids.base, planes, box, gt - first, mask, rule, marks)
+        for dontcare in range(objects.area_offsets[image], objects.area_offsets[image + 1]):
+            _cover(grids.base, planes, load(objects.areas, dontcare), rule, marks)
+        ends = _label(grids.base, planes, objects.boxes[4 * first : 4 * last], rule, coder, marks, out, ends)
+        image += 1
+        out.fg_offsets[image], out.ignore_offsets[image] = ends
+    return image, ends[0], ends[1]
+
+
+def match_anchors(grids: Grids, objects: Objects, rule: AnchorRule, coder: Coder) -> AnchorMatches:
+    images, most = len(grids.planes), int(grids.num_anchors.max(initial=0))
+    # Only the pages that get written are ever backed by memory.
+    best_iou, cover = np.empty((2, most), rule.offset.dtype)
+    best_gt, claimer, ties = np.empty((3, most), np.int32)
+    marks = Marks(bit_set(most), np.zeros(most, np.uint8), best_iou, best_gt, claimer, cover, ties)
+    room = most + 2048 * images + 1
+    fg_index, fg_gt, ignore_index = np.empty((3, room), np.int32)
+    fg_iou, deltas = np.empty(room, np.float32), np.empty((room, 4), np.float32)
+    fg_offsets, ignore_offsets = np.zeros((2, images + 1), np.int64)
+    gt_best_iou = np.empty(len(objects.boxes), np.float32)
+    out = AnchorMatches(
+        fg_index, fg_gt, fg_iou, deltas.ravel(), fg_offsets, ignore_index, ignore_offsets, gt_best_iou
+    )
+    flat_grids = grids._replace(base=grids.base.ravel())
+    flat_objects = objects._replace(boxes=objects.boxes.ravel(), areas=objects.areas.ravel())
+
+    start, parts = 0, []
+    while start < images or not parts:
+        stop, fg, ignored = _match(start, flat_grids, flat_objects, rule, coder, marks, out)
+        for offsets in fg_offsets, ignore_offsets:
+            offsets[start + 1 : stop + 1] += offsets[start]
+        used = fg_index[:fg], fg_gt[:fg], fg_iou[:fg], deltas[:fg], ignore_index[:ignored]
+        parts.append([array.copy() for array in used])
+        start = stop
+    fg_index, fg_gt, fg_iou, deltas, ignore_index = (
+        np.concatenate(pieces) if len(pieces) > 1 else pieces[0] for pieces in zip(*parts, strict=True)
+    )
+    return AnchorMatches(
+        fg_index, fg_gt, fg_iou, deltas, fg_offsets, ignore_index, ignore_offsets, gt_best_iou
+    )

@@ -1,0 +1,78 @@
+"""Boxes to regression deltas and back, in float32."""
+
+import math
+
+import numpy as np
+
+from rpnprep.kernels.cpu.boxes import Box, length, load, store
+from rpnprep.kernels.interface import Array, Coder, Real
+from rpnprep.kernels.jit import kernel, step
+
+HALF = np.float32(0.5)
+LN2, LOG2_E = math.log(2), 1 / math.log(2)
+TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+
+
+@step
+def exp(x: Real) -> Real:
+    """exp in float64, rounded to float32. Unlike the C library's, it vectorises and is the same everywhere."""
+    wide = max(np.float64(x), -80.0)  # the result stays a normal float32
+    doublings = np.rint(wide * LOG2_E)
+    rest = wide - doublings * LN2
+    series = 0.0
+    for coefficient in TAYLOR:
+        series = series * rest + coefficient
+    return np.float32(series * np.int64((np.int32(doublings) + 1023) << 52).view(np.float64))
+
+
+@step
+def center_and_size(box: Box, coder: Coder) -> Box:
+    width, height = length(box[0], box[2], coder.offset), length(box[1], box[3], coder.offset)
+    x = (box[0] + box[2]) * HALF if coder.midpoint else box[0] + HALF * width
+    y = (box[1] + box[3]) * HALF if coder.midpoint else box[1] + HALF * height
+    return x, y, width, height
+
+
+@step
+def encode_box(box: Box, target: Box, coder: Coder) -> Box:
+    x, y, width, height = center_and_size(box, coder)
+    to_x, to_y, to_width, to_height = center_and_size(target, coder)
+    return (
+        coder.wx * (to_x - x) / width,
+        coder.wy * (to_y - y) / height,
+        coder.ww * np.float32(math.log(np.float64(to_width / width))),
+        coder.wh * np.float32(math.log(np.float64(to_height / height))),
+    )
+
+
+@step
+def decode_box(box: Box, deltas: Box, coder: Coder) -> Box:
+    x, y, width, height = center_and_size(box, coder)
+    x, y = deltas[0] / coder.wx * width + x, deltas[1] / coder.wy * height + y
+    half_width = HALF * (exp(min(max(deltas[2] / coder.ww, coder.low), coder.high)) * width)
+    half_height = HALF * (exp(min(max(deltas[3] / coder.wh, coder.low), coder.high)) * height)
+    return x - half_width, y - half_height, x + half_width, y + half_height
+
+
+@kernel
+def _encode(boxes: Array, targets: Array, coder: Coder, out: Array) -> None:
+    for row in range(len(out) // 4):
+        store(out, row, encode_box(load(boxes, row), load(targets, row), coder))
+
+
+@kernel
+def _decode(boxes: Array, deltas: Array, coder: Coder, out: Array) -> None:
+    for row in range(len(out) // 4):
+        store(out, row, decode_box(load(boxes, row), load(deltas, row), coder))
+
+
+def encode(boxes: Array, targets: Array, coder: Coder) -> Array:
+    out = np.empty(boxes.shape, np.float32)
+    _encode(boxes.ravel(), targets.ravel(), coder, out.ravel())
+    return out
+
+
+def decode(boxes: Array, deltas: Array, coder: Coder) -> Array:
+    out = np.empty(boxes.shape, np.float32)
+    _decode(boxes.ravel(), deltas.ravel(), coder, out.ravel())
+    return out

@@ -1,0 +1,73 @@
+"""How the project compiles Numba functions, and the bit sets that several of them use."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import xxhash
+from numba.extending import intrinsic
+
+from rpnprep.cache import cache_dir
+from rpnprep.kernels.interface import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _source_digest() -> str:
+    package = Path(__file__).parent.parent
+    patterns = ("kernels/jit.py", "kernels/interface.py", "kernels/cpu/*.py", "sampling/*.py")
+    files = sorted(path for pattern in patterns for path in package.glob(pattern))
+    return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in files))
+
+
+# Numba only notices edits to a function's own file, not to what it calls. A folder named after all
+# the sources never serves stale code, and also works when the package is installed read-only.
+_CACHE = cache_dir() / "kernels" / _source_digest()
+
+# Kernels allocate nothing, so they can do without Numba's atomic reference counts. No fastmath:
+# results must not depend on fused or reordered arithmetic.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, once per machine."""
+    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    finally:
+        numba.config.CACHE_DIR = usual
+
+
+def step(function: Function) -> Function:
+    """Compile a function that only kernels call, into them."""
+    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def _lowest_bit(context: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], context.get_constant(numba.boolean, False))
+
+    return numba.int64(numba.int64), generate
+
+
+lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)  # its position in an int64
+
+
+at: Callable[[Any], Any] = np.uint64  # for an index that is never negative: Numba then skips its test for one
+
+
+def bit_set(size: int, *copies: int) -> Array:
+    """An empty set, or several, with room for range(size)."""
+    return np.zeros((*copies, size // 64 + 1), np.int64)
+
+
+@step
+def add(bits: Array, member: int) -> None:
+    bits[at(member >> 6)] |= 1 << (member & 63)
+
+
+@step
+def has(bits: Array, member: int) -> int:
+    return (bits[at(member >> 6)] >> (member & 63)) & 1
