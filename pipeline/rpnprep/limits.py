@@ -8,5 +8,5 @@ MAX_JOB_BYTES = 1 << 20
 MAX_ANNOTATION_BYTES = 64 << 20  # one image's XML or text file
 MAX_LIST_BYTES = 1 << 30  # a split file
 MAX_COCO_BYTES = 16 << 30
-MAX_NAMES_BYTES = 4 << 20  # a YOLO data.yaml or names file
+MAX_NAMES_BYTES = 1 << 20  # a YOLO data.yaml or names file
 MAX_NAME_LENGTH = 1000  # characters in a class name
