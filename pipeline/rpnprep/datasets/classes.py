@@ -49,7 +49,7 @@ def check_name(name: str) -> str:
 def _appended(stored: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:
     spellings = {class_key(name): name for name in stored}
     for name in names:
-        if class_key(name) not in DONTCARE_KEYS:
+        if class_key(name) not in ("", *DONTCARE_KEYS):
             spellings.setdefault(class_key(name), name.strip())
     return tuple(spellings.values())
 
@@ -64,7 +64,7 @@ def _every_annotation(dataset: Dataset) -> Iterator[Entry]:
 def _names_in(dataset: Dataset, entries: Iterable[Entry]) -> list[str]:
     """The class names in these annotations: sorted, and in lower case so that no one file decides."""
     if dataset.format == "voc":
-        from rpnprep.datasets.formats.voc_xml import names_only
+        from rpnprep.datasets.formats.voc import names_only
     parse = load_format(dataset.format).parse
     seen: set[str] = set()
     for entry in entries:
@@ -72,7 +72,7 @@ def _names_in(dataset: Dataset, entries: Iterable[Entry]) -> list[str]:
         if dataset.format == "voc" and names_only(content, seen):
             continue
         try:
-            seen |= {label.name for label in parse(content, entry.payload).labels if check_name(label.name)}
+            seen |= {label.name for label in parse(content, entry.context).labels if check_name(label.name)}
         except Rejection:
             continue  # reported when its image is read
     return sorted({" ".join(name.lower().split()) for name in seen if class_key(name) not in DONTCARE_KEYS})

@@ -23,13 +23,28 @@ def children(folder: Path) -> dict[str, str]:
         return {}
 
 
+def subfolders(folder: Path) -> dict[str, str]:
+    """Those of `children` that are folders and can be read."""
+    if not os.path.isdir(folder):
+        return {}
+    with os.scandir(folder) as items:
+        names = [item.name for item in items if item.is_dir() and os.access(item, os.R_OK)]
+    return {name.lower(): name for name in sorted(names) if not name.startswith((".", "__MACOSX"))}
+
+
+def tails(written: str) -> list[str]:
+    """`a/b/c`, `b/c`, `c`: what a path written on another machine may mean here. None leads upwards."""
+    parts = [part for part in written.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+    return ["/".join(parts[start:]) for start in range(max(0, len(parts) - 32), len(parts))]
+
+
 def find_folder(root: Path, *candidates: str) -> str | None:
     """The first of `candidates` that is a folder under `root` in any letter case, as it is spelled there."""
     for candidate in candidates:
         found = ""
         for part in candidate.split("/"):
             if not os.path.isdir(root / found / part):
-                part = children(root / found).get(part.lower(), part)
+                part = subfolders(root / found).get(part.lower(), part)
             found = join(found, part)
         if os.path.isdir(root / found):
             return found

@@ -17,7 +17,7 @@ class Input(NamedTuple):
     """Everything that an image's record is made from."""
 
     entry: Entry
-    content: bytes = b""  # the image's own annotation file; COCO has none
+    content: bytes = b""  # the annotation file, or the entry's payload
     picture: str | None = None  # relative to the data set's root
     header: Header | str | None = None  # or why the picture has none
     failure: tuple[str, str] | None = None  # the kind and detail of why there is no content
@@ -25,8 +25,8 @@ class Input(NamedTuple):
     def digest(self) -> bytes:
         """Changes whenever the record could, and not when files are only touched or the root moves."""
         entry = self.entry
-        facts = entry.image_id, entry.annotation, entry.payload, entry.problems, *self[2:]
-        return xxhash.xxh3_128_digest(repr(facts).encode() + self.content)
+        facts = entry.image_id, entry.annotation, entry.problems, len(entry.context), *self[2:]
+        return xxhash.xxh3_128_digest(ascii(facts).encode() + entry.context + self.content)
 
 
 def read_input(root: Path, entry: Entry) -> Input:
@@ -52,7 +52,7 @@ def is_rejected(entry: Entry) -> bool:
 def read_annotation(root: Path, entry: Entry) -> tuple[bytes, tuple[str, str] | None]:
     """`Input.content` and `Input.failure`."""
     if entry.payload is not None or is_rejected(entry):
-        return b"", None
+        return entry.payload or b"", None
     try:
         return read_bytes(f"{root}/{entry.annotation}", MAX_ANNOTATION_BYTES), None
     except FileNotFoundError:
@@ -67,7 +67,7 @@ def _named_picture(root: Path, entry: Entry, content: bytes) -> str | None:
     """The picture that a VOC file names, for when none shares the file's stem."""
     if entry.picture_folder is None:
         return None
-    from rpnprep.datasets.formats.voc_xml import named_pictures
+    from rpnprep.datasets.formats.voc import named_pictures
 
     try:
         names = named_pictures(content)

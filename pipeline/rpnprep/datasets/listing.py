@@ -6,13 +6,14 @@ from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 
-from rpnprep.datasets.files import PICTURE_SUFFIXES, files_by_stem, join, read_lines
+from rpnprep.datasets.files import PICTURE_SUFFIXES, files_by_stem, join, read_lines, tails
 from rpnprep.datasets.record import Entry
 from rpnprep.errors import UsageError
 from rpnprep.limits import MAX_LIST_BYTES
 from rpnprep.problems import Action, Problem
 
 EVERYTHING = "all"  # the split of a folder that has no split files
+SPLIT_NAMES = ("train", "val", "valid", "validation", "trainval", "test")
 
 
 def choose_splits(
@@ -40,19 +41,20 @@ def with_problem(entry: Entry, kind: str, action: Action, detail: str) -> Entry:
 class Pairing:
     """A folder with an annotation file for each image, and the folder of their pictures."""
 
-    def __init__(
-        self, root: Path, annotations: str, suffix: str, pictures: str | None, *, deep: bool = True
-    ) -> None:
+    def __init__(self, root: Path, annotations: str, suffix: str, pictures: str) -> None:
         self.root = root
         self.annotation_folder = annotations
         self.picture_folder = pictures
         self.suffix = suffix
-        self.annotations = files_by_stem(root, annotations, (suffix,), deep=deep)
-        self.pictures = {} if pictures is None else files_by_stem(root, pictures, PICTURE_SUFFIXES, deep=deep)
+        self.annotations = files_by_stem(root, annotations, (suffix,))
+        self.pictures = files_by_stem(root, pictures, PICTURE_SUFFIXES)
 
     @cached_property
     def _has_unpaired_pictures(self) -> bool:
         return not self.pictures.keys() <= self.annotations.keys()
+
+    def picture(self, stem: str) -> str:
+        return join(self.picture_folder, stem + self.pictures[stem])
 
     def entry(self, stem: str) -> Entry:
         suffix = self.annotations.get(stem)
@@ -61,7 +63,7 @@ class Pairing:
             missing = Entry(stem, annotation, None)
             return with_problem(missing, "missing_annotation", "rejection", "the file does not exist")
         if stem in self.pictures:
-            return Entry(stem, annotation, join(self.picture_folder or "", stem + self.pictures[stem]))
+            return Entry(stem, annotation, self.picture(stem))
         may_name_one = self.suffix == ".xml" and self._has_unpaired_pictures
         return Entry(stem, annotation, None, picture_folder=self.picture_folder if may_name_one else None)
 
@@ -82,12 +84,9 @@ class Pairing:
         """The id on a line of a split file, which some tools write as the picture's name or path."""
         if line in self.annotations:
             return line
-        stem = line.replace("\\", "/")
-        if stem.lower().endswith((*PICTURE_SUFFIXES, self.suffix)):
-            stem = stem.rpartition(".")[0]
-            while stem not in self.annotations and "/" in stem:
-                stem = stem.partition("/")[2]
-        return stem if stem in self.annotations else line
+        is_file = line.lower().endswith((*PICTURE_SUFFIXES, self.suffix))
+        stems = tails(line.rpartition(".")[0]) if is_file else [line.replace("\\", "/")]
+        return next((stem for stem in stems if stem in self.annotations), line)
 
 
 def once(entry: Entry, count: int, where: str) -> Entry:
@@ -113,7 +112,7 @@ def merge(groups: Mapping[str, Iterable[Entry]]) -> list[Entry]:
                 if entry.image_id in uses:
                     raise UsageError(f"two different images would both have the id {entry.image_id!r}")
                 entry = with_problem(entry, "renamed_id", "note", f"another image also has the id {image_id}")
-            merged.append(entry if entry.annotation.isascii() else _storable(entry))
+            merged.append(entry if entry.image_id.isascii() else _storable(entry))
     return sorted(merged, key=attrgetter("image_id"))
 
 

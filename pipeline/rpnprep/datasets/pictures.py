@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from rpnprep.datasets.files import open_regular
 from rpnprep.errors import Rejection
@@ -63,9 +63,10 @@ def load_picture(content: bytes, orientation: int, flipped: bool, size: tuple[in
 @contextmanager
 def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
     try:
-        with warnings.catch_warnings(action="ignore"):  # about large pictures and odd metadata
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL")  # about large pictures and odd metadata
             yield Image.open(file, formats=FORMATS)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise Rejection("bad_picture", f"the picture is not one of {', '.join(FORMATS)}") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged files
         raise Rejection("bad_picture", f"the picture cannot be decoded: {error}") from None

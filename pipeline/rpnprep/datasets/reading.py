@@ -11,7 +11,6 @@ from rpnprep.datasets.frame import Finding, choose_frame
 from rpnprep.datasets.inputs import Input, is_rejected
 from rpnprep.datasets.record import DONTCARE, Record
 from rpnprep.errors import Rejection
-from rpnprep.limits import MAX_OBJECTS
 from rpnprep.problems import Problem
 
 
@@ -37,14 +36,12 @@ class Reading:
         except Rejection as error:
             findings.append((error.kind, "rejection", error.detail))
         if rejections := [finding for finding in findings if finding[1] == "rejection"]:
-            record, findings = None, rejections
+            record, findings = None, list(dict.fromkeys(rejections))
         return record, [Problem(entry.image_id, entry.annotation, "images", *found) for found in findings]
 
     def _checked(self, input: Input, findings: list[Finding]) -> Record:
         entry = input.entry
-        annotation = self._parse(input.content, entry.payload)
-        if len(annotation.labels) > MAX_OBJECTS:
-            raise Rejection("too_large", f"{len(annotation.labels):,} objects; the limit is {MAX_OBJECTS:,}")
+        annotation = self._parse(input.content, entry.context)
         numbers = [self._number(label.name, findings) for label in annotation.labels]
         frame = choose_frame(annotation.size, input, self._job, findings)
         record = Record(entry.image_id, input.picture, entry.annotation, *frame, [], [], [])
@@ -62,9 +59,7 @@ class Reading:
             key = check_name(name)
             number = self._numbers.get(key)
             if number is None:
-                finding: Finding = ("unknown_class", "rejection", f"class {key!r} is not in the class list")
-                if finding not in findings:
-                    findings.append(finding)
+                findings.append(("unknown_class", "rejection", f"class {key!r} is not in the class list"))
                 return 0
             self._numbers[name] = number  # so that each spelling is folded once
         return number

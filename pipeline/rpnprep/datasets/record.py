@@ -22,6 +22,7 @@ class Entry(NamedTuple):
     payload: bytes | None = None  # this image's part of an annotation file that holds many
     problems: tuple[Problem, ...] = ()  # found while listing, such as an id given twice
     picture_folder: str | None = None  # where to look for the picture that a VOC file names, if needed
+    context: bytes = b""  # what the data set says about all its annotation files, such as YOLO's names
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ class FormatModule(Protocol):
     def list_images(self, root: Path, splits: Sequence[str]) -> Dataset:
         """The images of `splits`, or of the usual training split if there are none. Raises UsageError."""
 
-    def parse(self, content: bytes, payload: bytes | None) -> Annotation:
-        """One image's annotation, from its own file and its entry's payload. Raises Rejection."""
+    def parse(self, content: bytes, context: bytes) -> Annotation:
+        """One image's annotation, from its file or payload and its entry's context. Raises Rejection."""
 
 
 def load_format(name: Format) -> FormatModule:

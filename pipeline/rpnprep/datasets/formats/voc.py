@@ -1,112 +1,118 @@
-"""PASCAL VOC's folders: a devkit of several years, one year, or XML files beside their pictures."""
+"""PASCAL VOC: an XML file an image, with boxes as inclusive pixel numbers."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Container, Iterator
+from functools import partial
+from typing import Any
 
-from rpnprep.datasets.files import children, files_by_stem, find_folder, join
-from rpnprep.datasets.formats.voc_xml import parse
-from rpnprep.datasets.listing import EVERYTHING, Pairing, choose_splits, merge
-from rpnprep.datasets.record import Dataset, Entry
-from rpnprep.errors import UsageError
+from lxml import etree
 
-__all__ = ["list_images", "parse"]
+from rpnprep.datasets.folders import Layout, list_folders
+from rpnprep.datasets.formats.values import check_count, flag, number, side
+from rpnprep.datasets.record import DIFFICULT, ORDINARY, Annotation, Label
+from rpnprep.errors import Rejection
+from rpnprep.limits import MAX_OBJECTS
 
-USUAL_SPLITS = ("trainval", "train", "default")  # `default` is CVAT's
+Element = Any  # lxml ships no types
 
+LAYOUT = Layout(
+    format="voc",
+    suffix=".xml",
+    wrapper="VOCdevkit",
+    annotations=("Annotations/xmls", "Annotations", "xmls"),
+    pictures=("JPEGImages", "images", "PNGImages", "imgs"),
+    split_lists=("ImageSets/Main", "ImageSets"),
+)
+list_images = partial(list_folders, LAYOUT)
 
-class Part(NamedTuple):
-    """A folder of annotations and what goes with it. Paths are relative to the root."""
-
-    name: str  # its folder in a devkit, such as VOC2007; "" if it is the root
-    annotations: str
-    pictures: str | None
-    split_files: dict[str, str]
-
-
-def list_images(root: Path, splits: Sequence[str]) -> Dataset:
-    root, parts = _find_parts(root)
-    if len(parts) == 1 and parts[0].name.lower() not in ("train", "val", "valid", "test"):
-        # The same files get the same relative paths, whichever folder above them was given.
-        root, parts = _find_parts(root / parts[0].name)
-    sources = _sources(root, parts)
-    names = choose_splits(root, _expand(splits, root, parts), sources, (*USUAL_SPLITS, EVERYTHING))
-    pairings: dict[str, Pairing] = {}
-    groups: dict[str, list[Entry]] = defaultdict(list)
-    for name in names:
-        part, split_file = sources[name]
-        if part.name not in pairings:
-            deep = part.annotations != part.name
-            pairings[part.name] = Pairing(root, part.annotations, ".xml", part.pictures, deep=deep)
-        groups[part.name] += pairings[part.name].entries(split_file)
-    folders = tuple(part.annotations for part in parts)
-    return Dataset("voc", root, names, merge(groups), annotation_folders=folders)
+# libxml2 itself refuses elements nested more than 256 deep.
+PARSER = etree.XMLParser(
+    resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True, collect_ids=False
+)
+COUNT_BOXES = etree.XPath("count(*/*[translate(name(), 'BNDOX', 'bndox') = 'bndbox'])")
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+LEADING_NAME = re.compile(rb"<object>\s*<name>([ -%'-;=-~]+)</name>")  # printable ASCII without & and <
 
 
-def _find_parts(root: Path) -> tuple[Path, list[Part]]:
-    if root.name.lower() == "annotations" and root.is_dir():
-        root = root.parent
-    if part := _part(root, ""):
-        return root, [part]
-    devkit = root / (find_folder(root, "VOCdevkit") or "")
-    if parts := [part for name in children(devkit).values() if (part := _part(devkit, name))]:
-        return devkit, parts
-    raise UsageError(
-        f"{root} holds no VOC data: looked for Annotations/ or *.xml in it, in its folders "
-        "(such as VOC2007/ or train/) and in those of VOCdevkit/"
-    )
+def parse(content: bytes, context: bytes) -> Annotation:
+    size = 0.0, 0.0
+    labels: list[Label] = []
+    root = _document(content)
+    if len(content) > MAX_OBJECTS:  # a shorter file cannot hold too many
+        check_count(int(COUNT_BOXES(root)))
+    for child in root:
+        tag = child.tag.lower()
+        if tag == "object":
+            labels += _labels(child, len(labels) + 1)
+        elif tag == "size":
+            fields = _fields(child)
+            size = side(fields.get("width"), "the width"), side(fields.get("height"), "the height")
+        elif len(child):
+            _refuse_hidden_boxes(child)
+    return Annotation(size, labels, "pixel_numbers")
 
 
-def _part(root: Path, name: str) -> Part | None:
-    folder = root / name
-    if not folder.is_dir():
-        return None
-    annotations = find_folder(folder, "Annotations", "xmls", "xml")
-    if annotations is None and not any(child.endswith(".xml") for child in children(folder)):
-        return None
-    pictures = find_folder(folder, "JPEGImages", "images", "PNGImages", "imgs")
-    split_files = {}
-    if lists := find_folder(folder, "ImageSets/Main", "ImageSets"):
-        found = files_by_stem(folder, lists, (".txt",), deep=False)
-        split_files = {stem: join(name, f"{lists}/{stem}{suffix}") for stem, suffix in found.items()}
-    annotations = join(name, annotations or "")
-    return Part(name, annotations, join(name, pictures) if pictures else annotations, split_files)
+def named_pictures(content: bytes) -> list[str]:
+    """The file names in <filename> and <path>, without the folders of the annotator's machine."""
+    fields = {child.tag.lower(): child.text for child in _document(content)}
+    paths = filter(None, (fields.get("filename"), fields.get("path")))
+    return [re.split(r"[/\\]", path.strip())[-1] for path in paths]
 
 
-def _prefix(root: Path, part: Part) -> str:
-    """What stands before the part's splits: 2007 for VOC2007."""
-    return re.sub(r"(?i)^voc[_-]?(?=\d)", "", part.name or root.name)
+def names_only(content: bytes, known: Container[str]) -> bool:
+    """Whether a glance, far cheaper than parsing, proves that every object's name is in `known`."""
+    names = LEADING_NAME.findall(content)
+    if not names or len(names) != content.lower().count(b"<object"):
+        return False
+    return all(name.decode() in known for name in names)
 
 
-def _sources(root: Path, parts: Sequence[Part]) -> dict[str, tuple[Part, str | None]]:
-    """Every split's part and file, by name. No file stands for all of the part's annotations."""
-    sources: dict[str, tuple[Part, str | None]] = {}
-    for part in parts:
-        prefix = _prefix(root, part)
-        if part.name and not part.split_files:
-            sources[prefix] = part, None
-            continue
-        for split, file in ({EVERYTHING: None} | part.split_files).items():
-            sources[f"{prefix}_{split}" if part.name else split] = part, file
-    return sources
+def _document(content: bytes) -> Element:
+    if not content.strip(b"\0 \t\r\n"):
+        raise Rejection("malformed", f"the file is {'all NUL bytes' if 0 in content else 'empty'}")
+    try:
+        root = etree.fromstring(content.lstrip(), PARSER)
+    except etree.XMLSyntaxError as error:
+        raise Rejection("malformed", f"not well-formed XML: {' '.join(error.msg.split()):.200}") from None
+    doctype = root.getroottree().docinfo.internalDTD
+    if doctype is not None and (doctype.entities() or next(root.iter(etree.Entity), None) is not None):
+        raise Rejection("malformed", "it uses XML entities, which are never expanded")
+    if root.tag.lower() != "annotation":
+        raise Rejection("malformed", f"the outermost element is <{root.tag:.100}>, not VOC's <annotation>")
+    return root
 
 
-def _expand(splits: Sequence[str], root: Path, parts: Sequence[Part]) -> list[str]:
-    """`splits` as `_sources` names them: `07` is 2007's trainval, and `val` is that of every year."""
-    sources = _sources(root, parts)
-    prefixes = [_prefix(root, part) for part in parts]
+def _fields(element: Element) -> dict[str, str | None]:
+    fields = {child.tag.lower(): child.text for child in element}
+    if len(fields) != len(element):
+        raise Rejection("malformed", f"line {element.sourceline}: <{element.tag}> holds a tag twice")
+    return fields
 
-    def meanings(split: str) -> list[str]:
-        if split in sources:
-            return [split]
-        if re.fullmatch(r"(20)?\d\d", split):
-            split = f"20{split[-2:]}_trainval"
-        if not parts[0].name:
-            split = split.removeprefix(f"{prefixes[0]}_")
-        return [name for name in (split, *(f"{prefix}_{split}" for prefix in prefixes)) if name in sources]
 
-    if not splits:
-        return next(filter(None, map(meanings, USUAL_SPLITS)), [])
-    return [name for split in splits for name in meanings(split) or [split]]
+def _labels(element: Element, position: int) -> Iterator[Label]:
+    """An <object>'s own boxes: some tools put all those of one class into one. A <part>'s do not count."""
+    names, boxes, kind = [], [], ORDINARY
+    for child in element:
+        tag = child.tag.lower()
+        if tag == "name":
+            names.append(child.text or "")
+        elif tag == "bndbox":
+            boxes.append(_fields(child))
+        elif tag == "difficult":
+            kind = DIFFICULT if flag(child.text, f"object {position}: difficult") else ORDINARY
+        elif tag != "part" and len(child):
+            _refuse_hidden_boxes(child)
+    if len(names) != 1:
+        raise Rejection("malformed", f"object {position} has {len(names) or 'no'} <name> tags")
+    if not boxes:
+        raise Rejection("malformed", f"object {position} ({names[0].strip():.60}) has no <bndbox>")
+    for nth, fields in enumerate(boxes, position):
+        x1, y1, x2, y2 = [number(fields.get(corner), f"object {nth}: {corner}") for corner in CORNERS]
+        yield Label(names[0], (x1, y1, x2, y2), kind)
+
+
+def _refuse_hidden_boxes(element: Element) -> None:
+    """Skipping an unknown element that holds boxes would silently turn its objects into background."""
+    if next(element.iter("{*}bndbox"), None) is not None:
+        where = f"line {element.sourceline}: <{element.tag:.100}>"
+        raise Rejection("malformed", f"{where} holds a <bndbox>, but only <annotation><object> may")

@@ -51,8 +51,8 @@ def _color(hue: float, saturation: float, value: float) -> Color:
 def _landscape(pen: ImageDraw.ImageDraw, random: Random, width: int, height: int) -> None:
     """Sky, clouds, hills and stones: edges and blobs that are not objects."""
     sky = random.choice((0.55, 0.58, 0.62, 0.06, 0.75))
-    for y in range(0, height, 4):
-        pen.rectangle((0, y, width, y + 4), _color(sky, 0.42 * max(0.1, 1 - 1.6 * y / height), 0.97))
+    for row in range(0, height, 4):
+        pen.rectangle((0, row, width, row + 4), _color(sky, 0.42 * max(0.1, 1 - 1.6 * row / height), 0.97))
     for _ in range(random.randint(2, 5)):
         x, y, size = random.uniform(0, width), random.uniform(0, 0.35 * height), random.uniform(25, 60)
         for shift, lift in ((-0.9, 0.55), (0, 0.9), (0.9, 0.6)):

@@ -1,18 +1,33 @@
-"""Numbers and flags as annotation files spell them."""
+"""Numbers and flags as annotation files spell them, and how many objects they may hold."""
 
 import math
 from typing import Any
 
+from rpnprep.datasets.files import text_lines
 from rpnprep.errors import Rejection
+from rpnprep.limits import MAX_OBJECTS
 
 FLAGS = {"": False, "none": False, "unspecified": False}
 FLAGS |= dict.fromkeys(("0", "0.0", "false", "no"), False) | dict.fromkeys(("1", "1.0", "true", "yes"), True)
 
 
+def check_count(objects: int) -> None:
+    """Parsers call this before they read the objects, so that the refusal is quick."""
+    if objects > MAX_OBJECTS:
+        raise Rejection("too_large", f"it has {objects:,} objects, and the limit is {MAX_OBJECTS:,}")
+
+
+def rows(content: bytes) -> list[tuple[str, list[str]]]:
+    """The objects of a text file, each as where it stands and its fields."""
+    lines = text_lines(content)
+    check_count(len(lines))
+    return [(f"line {row}", line.split()) for row, line in lines]
+
+
 def number(value: Any, what: str) -> float:
     """`value` as a finite number. `what` names it in the rejection."""
     try:
-        if math.isfinite(result := float(value)):
+        if math.isfinite(result := float(value)) and not isinstance(value, bool):
             return result
     except (TypeError, ValueError, OverflowError):
         pass
