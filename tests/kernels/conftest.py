@@ -3,8 +3,10 @@ import pytest
 from rpnprep.kernels import kernels_for
 
 
-@pytest.fixture(params=["cpu"])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def kernels(request):
+    if request.param == "cuda":
+        request.getfixturevalue("cupy")
     return kernels_for(request.param)
 
 
