@@ -12,7 +12,7 @@ Format = Literal["voc", "coco", "kitti", "yolo"]
 
 def class_key(name: str) -> str:
     """What all spellings of one class share: letter case, spacing and Unicode composition don't count."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFC", name).lower().split())
 
 
 class Data(Section):

@@ -1,6 +1,8 @@
 """The class list. A class's number is its place in the list, from 1, so the list is only appended to."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from rpnprep.config.inputs import Data, class_key
 from rpnprep.datasets.files import files_by_stem, join
@@ -14,7 +16,8 @@ VOC_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
     *("dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
 )
-DONTCARE_KEYS = ("dontcare",)
+DONTCARE_KEY = "dontcare"
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def resolve_classes(
@@ -41,16 +44,20 @@ def check_name(name: str) -> str:
     """The name's `class_key`. Raises Rejection if it cannot be a class."""
     if len(name) > MAX_NAME_LENGTH:
         raise Rejection("too_large", f"a name has {len(name):,} characters; the limit is {MAX_NAME_LENGTH:,}")
-    if key := class_key(name):
-        return key
-    raise Rejection("malformed", "an object's class name is blank")
+    key = class_key(name)
+    if not key:
+        raise Rejection("malformed", "an object's class name is blank")
+    if CONTROL.search(key):
+        raise Rejection("malformed", f"the class name {name!r:.60} holds a control character")
+    return key
 
 
 def _appended(stored: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:
     spellings = {class_key(name): name for name in stored}
     for name in names:
-        if class_key(name) not in ("", *DONTCARE_KEYS):
-            spellings.setdefault(class_key(name), name.strip())
+        with suppress(Rejection):  # reported for each image that uses the name
+            if (key := check_name(name)) != DONTCARE_KEY:
+                spellings.setdefault(key, " ".join(name.split()))
     return tuple(spellings.values())
 
 
@@ -62,7 +69,7 @@ def _every_annotation(dataset: Dataset) -> Iterator[Entry]:
 
 
 def _names_in(dataset: Dataset, entries: Iterable[Entry]) -> list[str]:
-    """The class names in these annotations: sorted, and in lower case so that no one file decides."""
+    """The class names in these annotations: sorted, and as keys, so that no one file's spelling decides."""
     if dataset.format == "voc":
         from rpnprep.datasets.formats.voc import names_only
     parse = load_format(dataset.format).parse
@@ -75,4 +82,4 @@ def _names_in(dataset: Dataset, entries: Iterable[Entry]) -> list[str]:
             seen |= {label.name for label in parse(content, entry.context).labels if check_name(label.name)}
         except Rejection:
             continue  # reported when its image is read
-    return sorted({" ".join(name.lower().split()) for name in seen if class_key(name) not in DONTCARE_KEYS})
+    return sorted({class_key(name) for name in seen} - {DONTCARE_KEY})

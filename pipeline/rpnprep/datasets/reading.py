@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rpnprep.config import Job
 from rpnprep.config.inputs import class_key
 from rpnprep.datasets.boxes import check_box
-from rpnprep.datasets.classes import DONTCARE_KEYS, check_name
+from rpnprep.datasets.classes import DONTCARE_KEY, check_name
 from rpnprep.datasets.formats import load_format
 from rpnprep.datasets.frame import Finding, choose_frame
 from rpnprep.datasets.inputs import Input, is_rejected
@@ -21,7 +21,7 @@ class Reading:
         self._job = job
         self._parse = load_format(job.data.format).parse
         self._numbers = {class_key(name): number for number, name in enumerate(classes, 1)}
-        self._numbers |= dict.fromkeys(DONTCARE_KEYS, 0)
+        self._numbers[DONTCARE_KEY] = 0
 
     def record(self, input: Input) -> tuple[Record | None, list[Problem]]:
         """The record and its notes and repairs, or None and every reason for the rejection."""

@@ -53,14 +53,13 @@ Shape = TypeVar("Shape", bound=Categories)
 
 def load(path: Path, shape: type[Shape]) -> Shape:
     try:
-        content = read_bytes(path, MAX_COCO_BYTES)
-        text = memoryview(content)[len(codecs.BOM_UTF8) * content.startswith(codecs.BOM_UTF8) :]
+        content = read_bytes(path, MAX_COCO_BYTES).removeprefix(codecs.BOM_UTF8)
         try:
-            return msgspec.json.decode(text, type=shape)
+            return msgspec.json.decode(content, type=shape)
         except msgspec.DecodeError:
             if b"NaN" not in content and b"Infinity" not in content:
                 raise
-            return msgspec.json.decode(NOT_FINITE.sub(rb'"\1"', text), type=shape)
+            return msgspec.json.decode(NOT_FINITE.sub(rb'"\1"', content), type=shape)
     except msgspec.ValidationError as error:
         raise UsageError(f"{path}: not COCO detection data: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
