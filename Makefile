@@ -1,0 +1,62 @@
+# Every target sets up .venv by itself when it must.
+PYTHON ?= python3
+DATASET ?= voc
+BIN := .venv/bin
+
+# The CuPy extra that matches the NVIDIA driver, if there is one.
+CUDA_EXTRA = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *(12).*/[cuda12]/p; s/.*CUDA (UMD )?Version: *(1[3-9]).*/[cuda13]/p')
+
+# $(call quoted,NAME) is a variable's text as one shell word, with nothing in it expanded.
+quoted = '$(subst ','\'',$(value $1))'
+# $(call option,--flag,NAME) and $(call flag,--flag,NAME) are empty unless NAME is set on make's command line.
+given = $(if $(filter command line,$(origin $1)),$(value $1))
+option = $(if $(call given,$2),$1=$(call quoted,$2))
+flag = $(if $(filter-out 0 no false,$(call given,$2)),$1)
+unexport DATASET DATA SPLIT OUT RPN PRESET DEVICE WORKERS ADDRESS SHARDS
+
+# What `make download` fetched is the default data of the voc job.
+DOWNLOADED = $(if $(and $(filter voc,$(value DATASET)),$(wildcard data/VOCdevkit)),--data=data/VOCdevkit)
+
+.PHONY: install precompute download test test-full lint schemas bench
+
+install: .venv/.installed
+
+precompute: .venv/.installed
+	@$(BIN)/rpnprep run jobs/$(call quoted,DATASET).toml $(or $(call option,--data,DATA),$(DOWNLOADED)) \
+		$(call option,--split,SPLIT) $(call option,--out,OUT) $(call option,--rpn,RPN) \
+		$(call option,--preset,PRESET) $(call option,--device,DEVICE) $(call option,--workers,WORKERS) \
+		$(call option,--address,ADDRESS) $(call option,--shards,SHARDS) \
+		$(call flag,--force,FORCE) $(call flag,--replace,REPLACE) $(ARGS)
+
+download: .venv/.installed
+	@$(BIN)/rpnprep download voc
+
+test: .venv/.test
+	$(BIN)/pytest -n 2 -m "not full" $(ARGS)
+
+# The tests that need torch, the reference data (RPNPREP_TEST_DATA), a server or minutes.
+test-full: .venv/.test .venv/.bench
+	$(BIN)/pytest -m full $(ARGS)
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+schemas: .venv/.installed
+	$(BIN)/python -m rpnprep.store.contract .
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(call option,--data,DATA) $(call option,--maps,MAPS) $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.$(CUDA_EXTRA)'
+	@touch $@
+
+# .venv/.NAME: the extra NAME is installed.
+.venv/.%: .venv/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@
