@@ -15,7 +15,7 @@ KERNEL = ["-ffp-contract=off", "-fno-strict-aliasing", "-Wno-unknown-pragmas", "
 SANITIZE = ["-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 
 STRUCT = re.compile(r"^struct (?:alignas\(\d+\) )?(\w+) \{(.*?)\};", re.MULTILINE | re.DOTALL)
-KERNEL_NAME = re.compile(r"^KERNEL\((\w+)\)\s+(\w+)\(", re.MULTILINE)
+KERNEL_NAME = re.compile(r"^KERNEL\((\w+)(?:, \d+)?\)\s+(\w+)\(", re.MULTILINE)
 
 
 def sanitizing():

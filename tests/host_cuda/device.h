@@ -6,7 +6,7 @@ using size_t = decltype(sizeof 0);
 
 #define __global__
 #define __device__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #ifdef __SANITIZE_ADDRESS__
 #define __shared__ static  // variables in a named section would get no red zones
 #else

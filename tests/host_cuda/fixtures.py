@@ -1,6 +1,7 @@
 """The one way for a test to get at CUDA: the GPU if there is one, else the host stand-in."""
 
 import importlib
+import os
 import shutil
 import sys
 from functools import cache
@@ -20,9 +21,12 @@ def has_gpu():
 
 @pytest.fixture
 def cupy(request, monkeypatch):
-    """CuPy. While a test holds it, `count_gpus()` is at least 1 and `kernels_for("cuda")` works in-process."""
+    """CuPy. During the test, `count_gpus()` is at least 1 and `kernels_for("cuda")` works in-process."""
     if has_gpu():
-        yield importlib.import_module("cupy")
+        real = importlib.import_module("cupy")
+        if os.environ.get("RPNPREP_TEST_NO_POOL"):  # memcheck cannot see an overrun inside a pooled block
+            real.cuda.set_allocator(None)
+        yield real
         return
     if not shutil.which("g++"):
         pytest.fail("without a GPU, the CUDA tests need g++; leave them out with -m 'not cuda'")

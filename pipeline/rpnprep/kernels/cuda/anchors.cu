@@ -34,7 +34,8 @@ __device__ void mark(AnchorSets sets, int image, int index) {
 }
 
 // One warp an object: find its best anchors, and mark those and all that reach the background threshold.
-KERNEL(THREADS)
+// Without the 1, the compiler spills registers on some cards, to fit more blocks.
+KERNEL(THREADS, 1)
 mark_objects(Matching matching, const int64* owners, int count, AnchorSets marked) {
   const int gt = blockIdx.x * warps() + warp();
   if (gt >= count) return;
@@ -48,12 +49,17 @@ mark_objects(Matching matching, const int64* owners, int count, AnchorSets marke
   int own_first = NONE;
   for_each_nearby(search, sure, [&](Box anchor, int index, bool) {
     const Real overlap = iou(anchor, search.box, rule.offset);
-    if (overlap > own_best || (overlap == own_best && index < own_first))
-      own_best = overlap, own_first = index;
+    if (overlap > own_best || (overlap == own_best && index < own_first)) {
+      own_best = overlap;
+      own_first = index;
+    }
   });
   const Real best = warp_max(own_best);
   const int first = -warp_max(own_best == best ? -own_first : -NONE);
-  if (lane() == 0) matching.best_iou[gt] = best, matching.best_anchor[gt] = first;
+  if (lane() == 0) {
+    matching.best_iou[gt] = best;
+    matching.best_anchor[gt] = first;
+  }
   if (best == 0) return;
 
   const Real least = min(best, rule.bg_threshold);
@@ -89,7 +95,10 @@ __device__ Verdict judge(Matching matching, int image, int index, Box anchor) {
   for (int gt = first; gt < stop; ++gt) {
     const Real overlap = iou(anchor, objects.boxes[gt], rule.offset);
     if (overlap == 0) continue;
-    if (overlap > best) best = overlap, best_gt = gt;
+    if (overlap > best) {
+      best = overlap;
+      best_gt = gt;
+    }
     if (overlap == matching.best_iou[gt] && overlap >= rule.claim_threshold) claimer = gt;
     if (rule.ignore_difficult && objects.difficult[gt]) {
       masked |= overlap >= rule.fg_threshold || index == matching.best_anchor[gt];

@@ -12,7 +12,7 @@ def check(kernels: Kernels) -> None:
     """Raises RpnprepError, unless IoU is exact and NMS, with its sort, barriers and votes, is right."""
     # A row of boxes, of which each overlaps its neighbours by more than a half, and no others by as much.
     places = np.arange(100, dtype=np.float32)
-    boxes = np.float32(0.3) * places[:, None] * np.float32([1, 0, 1, 0]) + np.float32([0, 0, 1.1, 0.7])
+    boxes = (np.outer(places, [0.3, 0, 0.3, 0]) + np.array([0, 0, 1.1, 0.7])).astype(np.float32)
     sides, shared = boxes[:, 2:] - boxes[:, :2], boxes[0, 2:] - boxes[:, :2]
     areas, shared = sides.prod(axis=1), shared.clip(min=0).prod(axis=1)
 

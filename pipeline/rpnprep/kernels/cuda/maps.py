@@ -8,26 +8,31 @@ import numpy as np
 from rpnprep.kernels.cuda.memory import upload
 from rpnprep.kernels.interface import Array, DeviceArray, LevelMaps
 
-FLOAT_BYTES = 4
+FIELDS = 7  # of a `Maps` struct: the scores' address and 2 strides, then the deltas' address and 3 strides
+STRIDES = [1, 2, 4, 5, 6]
 
 
 def locate(maps: Sequence[Sequence[LevelMaps]]) -> tuple[Array, list[DeviceArray]]:
     """A `Maps` struct for each image and level, and the arrays to keep while those are in use."""
     arrays = [array for image in maps for level in image for array in level]
-    # A channels-first map is uploaded with its cells last, as it lies: transposing it would be slow.
-    on_host = {n: _cells_last(array) for n, array in enumerate(arrays) if isinstance(array, np.ndarray)}
-    views = (np.moveaxis(arrays[n], 0, -1) if moved else arrays[n] for n, moved in on_host.items())
-    uploaded = dict(zip(on_host, upload(*((view, np.float32) for view in views)), strict=True))
+    on_host = [number for number, array in enumerate(arrays) if isinstance(array, np.ndarray)]
+    for number, array in zip(on_host, _upload_as_they_lie([arrays[n] for n in on_host]), strict=True):
+        arrays[number] = array
+    arrays = [cupy.asarray(array, np.float32) for array in arrays]  # copies only from another GPU
 
-    fields = []
-    for number, array in enumerate(arrays):
-        arrays[number] = array = uploaded[number] if number in uploaded else cupy.asarray(array, np.float32)
-        strides = array.strides
-        fields += array.data.ptr, *((strides[-1], *strides[:-1]) if on_host.get(number) else strides)
-    table = np.array(fields, np.int64).reshape(-1, 7)
-    table[:, [1, 2, 4, 5, 6]] //= FLOAT_BYTES
+    fields = [field for array in arrays for field in (array.data.ptr, *array.strides)]
+    table = np.array(fields, np.int64).reshape(-1, FIELDS)
+    table[:, STRIDES] //= np.dtype(np.float32).itemsize
     return table, arrays
 
 
-def _cells_last(array: Array) -> bool:
-    return bool(array.strides[0] < array.strides[-1])
+def _upload_as_they_lie(arrays: list[Array]) -> list[DeviceArray]:
+    """A channels-first map keeps its cells last in memory: transposing it on the host would be slow."""
+    turns = [int(array.strides[0] < array.strides[-1]) for array in arrays]
+    uploaded = upload(*((_roll_axes(array, n), np.float32) for array, n in zip(arrays, turns, strict=True)))
+    return [_roll_axes(array, -n) for array, n in zip(uploaded, turns, strict=True)]
+
+
+def _roll_axes(array: DeviceArray, by: int) -> DeviceArray:
+    axes = (0, 1, 2)[: array.ndim]
+    return array.transpose(axes[by:] + axes[:by]) if by else array

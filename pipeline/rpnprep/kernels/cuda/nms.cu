@@ -120,7 +120,10 @@ settle_slab(Suppression nms, int first) {
   // These barriers also come between every read above and every write below.
   const bool stays = survives(nms, list, eligible);
   const Sum survivors = block_sum(stays);
-  if (stays) keys[kept + survivors.before] = key, boxes[kept + survivors.before] = box;
+  if (stays) {
+    keys[kept + survivors.before] = key;
+    boxes[kept + survivors.before] = box;
+  }
   if (threadIdx.x == 0) nms.kept[list] = min(kept + survivors.total, nms.limit);
 }
 

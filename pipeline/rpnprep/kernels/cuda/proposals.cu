@@ -118,8 +118,10 @@ __device__ Key cutoff(const unsigned* ranks, Level level, int wanted) {
     __syncthreads();
 
     const int tally = tallies[threadIdx.x], before = block_sum(tally).before;
-    if (before < wanted && wanted <= before + tally)
-      last_digit = threadIdx.x, wanted_of_last = wanted - before;
+    if (before < wanted && wanted <= before + tally) {
+      last_digit = threadIdx.x;
+      wanted_of_last = wanted - before;
+    }
     __syncthreads();
     low += Key(last_digit) << shift;
     high = low + ((Key(1) << shift) - 1);

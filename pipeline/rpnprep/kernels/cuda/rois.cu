@@ -33,7 +33,10 @@ match_rois(const Box* boxes, const int64* offsets, Objects objects, RoiRule rule
       const Real overlap = iou(box, objects.boxes[gt], rule.offset);
       if (overlap == 0) continue;
       raise_to(&out.gt_best_iou[gt], float(overlap));
-      if (overlap > best) best = overlap, best_gt = gt;
+      if (overlap > best) {
+        best = overlap;
+        best_gt = gt;
+      }
       masked |= rule.ignore_difficult && objects.difficult[gt] && overlap >= rule.fg_threshold;
     }
 

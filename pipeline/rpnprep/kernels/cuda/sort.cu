@@ -10,7 +10,10 @@ __device__ void bitonic_sort(Key* keys, int size) {
         const int low = 2 * pair - (pair & (distance - 1)), high = low + distance;
         const Key first = keys[low], second = keys[high];
         const bool ascending = (low & run) == 0;
-        if ((first > second) == ascending) keys[low] = second, keys[high] = first;
+        if ((first > second) == ascending) {
+          keys[low] = second;
+          keys[high] = first;
+        }
       }
     }
   }

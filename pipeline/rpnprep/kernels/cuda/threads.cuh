@@ -6,7 +6,8 @@ using int64 = long long;
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
 
-#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+// Takes the threads in a block, and optionally the blocks that a multiprocessor must fit.
+#define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 
 // blockIdx.x is the image or list, and the blocks along y share its items. A warp takes adjacent ones.
 #define FOR_EACH_ITEM(item, count) \

@@ -1,0 +1,123 @@
+"""Both devices give the same bits, wherever CUDA's inputs are and however they are laid out."""
+
+import numpy as np
+import pytest
+
+from rpnprep.config import make_job, preset_names
+from rpnprep.geometry.grids import level_shapes, make_grids
+from rpnprep.kernels import kernels_for, rules, to_host
+from rpnprep.kernels.interface import LevelMaps, Objects
+from rpnprep.ragged import offsets_of
+from rpnprep.rpn.layout import check_maps
+from tests import scenes
+
+F = np.float32
+
+
+def same(operation, on_cpu, on_cuda=None):
+    expected = getattr(kernels_for("cpu"), operation)(*on_cpu)
+    got = getattr(kernels_for("cuda"), operation)(*(on_cuda or on_cpu))
+    pairs = zip(expected, got, strict=True) if isinstance(expected, tuple) else [(expected, to_host(got))]
+    for wanted, array in pairs:
+        assert (array.dtype, array.shape) == (wanted.dtype, wanted.shape)
+        assert array.tobytes() == wanted.tobytes()
+    return expected
+
+
+def test_strided_and_misaligned_device_arrays(cupy):
+    rng, coder = np.random.default_rng(12), rules.roi_coder(make_job())
+    dets = np.hstack([scenes.clustered_boxes(rng, 300, (300, 400)), rng.random((300, 1), F)])
+    boxes, scores, deltas = dets[:, :4].copy(), dets[:, 4].copy(), rng.normal(0, 9, (300, 4)).astype(F)
+    strided = cupy.asarray(dets)
+    misaligned = cupy.asarray(np.append(F(0), boxes))[1:].reshape(-1, 4)
+    same("nms", (boxes, scores, F(0.5), F(1)), (strided[:, :4], strided[:, 4], F(0.5), F(1)))
+    same("overlaps", (boxes, boxes, F(1)), (misaligned, boxes, F(1)))
+    same("encode", (boxes, boxes[::-1].copy(), coder), (misaligned, strided[::-1, :4], coder))
+    same("decode", (boxes, deltas, coder), (boxes, cupy.asarray(deltas), coder))
+
+
+def test_objects_and_rois_on_the_device(cupy):
+    rng, job, sizes = np.random.default_rng(13), make_job(), np.array([[400, 500], [600, 350], [500, 500]])
+    objects = scenes.random_objects(rng, sizes)
+    on_device = Objects(*map(cupy.asarray, objects))
+    grids, settings = make_grids(job, sizes), (rules.anchor_rule(job), rules.anchor_coder(job))
+    assert len(same("match_anchors", (grids, objects, *settings), (grids, on_device, *settings)).fg_index)
+    rois, offsets, rule = (
+        scenes.random_boxes(rng, 900, (400, 350)),
+        offsets_of([600, 0, 300]),
+        rules.roi_rule(job),
+    )
+    same(
+        "match_rois",
+        (rois, offsets, objects, rule),
+        (cupy.asarray(rois), cupy.asarray(offsets), on_device, rule),
+    )
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_full_size_maps_on_the_device_the_host_or_both(cupy, preset):
+    rng, job, sizes = (
+        np.random.default_rng(14),
+        make_job({"preset": preset}),
+        np.array([[600, 800], [410, 300]]),
+    )
+    grids = make_grids(job, sizes)
+    shapes = [level_shapes(grids, image) for image in range(2)]
+    outputs = [scenes.random_outputs(rng, each, job.rpn) for each in shapes]
+    on_host = [check_maps(*each, job.rpn) for each in zip(outputs, shapes, strict=True)]
+    first, second = (
+        check_maps([tuple(map(cupy.asarray, level)) for level in image], each, job.rpn)
+        for image, each in zip(outputs, shapes, strict=True)
+    )
+    mixed = [LevelMaps(host.scores, device.deltas) for host, device in zip(on_host[1], second, strict=True)]
+    settings = (
+        rules.proposal_bounds(job, sizes, np.ones(2)),
+        rules.proposal_rule(job),
+        rules.anchor_coder(job),
+    )
+    assert len(same("propose", (grids, on_host, *settings), (grids, [first, mixed], *settings)).boxes) > 1000
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("preset", "folder"), [("tffrcnn", "tffrcnn"), ("torchvision", "fpn")])
+def test_a_trained_rpns_maps(cupy, shared, preset, folder):
+    job, files = make_job({"preset": preset}), sorted((shared / "data/rpn-maps" / folder).glob("*.npz"))[:8]
+    axes = slice(1, 3) if job.rpn.layout == "nhwc" else slice(2, 4)
+    levels = range(len(job.anchors.strides))
+    outputs = [[(npz[f"scores_{n}"], npz[f"deltas_{n}"]) for n in levels] for npz in map(np.load, files)]
+    cells = np.array([[scores.shape[axes] for scores, _ in image] for image in outputs])
+    sizes = cells[:, 0] * job.anchors.strides[0]
+    grids = make_grids(job, sizes, cells)
+    maps = [check_maps(image, level_shapes(grids, n), job.rpn) for n, image in enumerate(outputs)]
+    bounds = rules.proposal_bounds(job, sizes, np.full(len(sizes), 1.6))
+    proposals = same("propose", (grids, maps, bounds, rules.proposal_rule(job), rules.anchor_coder(job)))
+    assert len(proposals.boxes) > 8000
+
+
+def test_maps_on_the_device_are_used_in_place(cupy):
+    from rpnprep.kernels.cuda.maps import locate
+
+    scores, deltas = cupy.zeros((6, 10), F).T[:, 3:], cupy.zeros((3, 4, 10), F).transpose(2, 0, 1)
+    table, _ = locate([[LevelMaps(scores, deltas)]])
+    assert table.tolist() == [[scores.data.ptr, 1, 10, deltas.data.ptr, 1, 40, 10]]
+
+
+@pytest.mark.parametrize("preset", ["tffrcnn", "mmdet"])
+def test_3000_objects_in_one_image(cupy, preset):
+    rng, job, sizes = np.random.default_rng(15), make_job({"preset": preset}), np.array([[480, 640]])
+    boxes, areas = (scenes.random_boxes(rng, count, sizes[0]) for count in (3000, 2))
+    objects = Objects(boxes, rng.random(3000) < 0.01, offsets_of([3000]), areas, offsets_of([2]))
+    matches = same(
+        "match_anchors", (make_grids(job, sizes), objects, rules.anchor_rule(job), rules.anchor_coder(job))
+    )
+    assert len(matches.fg_index) > 500
+
+
+def test_grids_with_fewer_blocks_than_items(cupy, monkeypatch):
+    from rpnprep.kernels.cuda import launch
+
+    monkeypatch.setattr(launch, "MAX_GRID_Y", 1)
+    rng = np.random.default_rng(16)
+    boxes = scenes.clustered_boxes(rng, 4500, (300, 400), clusters=50)
+    same("nms", (boxes, rng.random(4500, F), F(0.5), F(0)))
+    same("overlaps", (boxes, boxes[:3], F(0)))
