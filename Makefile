@@ -17,7 +17,7 @@ unexport DATASET DATA SPLIT OUT RPN PRESET DEVICE WORKERS ADDRESS SHARDS
 # What `make download` fetched is the default data of the voc job.
 DOWNLOADED = $(if $(and $(filter voc,$(value DATASET)),$(wildcard data/VOCdevkit)),--data=data/VOCdevkit)
 
-.PHONY: install precompute download test test-full lint schemas bench
+.PHONY: install precompute download test test-full lint schemas bench gpu-check
 
 install: .venv/.installed
 
@@ -48,6 +48,17 @@ schemas: .venv/.installed
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(call option,--data,DATA) $(call option,--maps,MAPS) $(ARGS)
+
+# It looks for the GPU before it installs torch. The sanitizer needs CuPy's pool off, which test_memory.py tests.
+gpu-check: .venv/.installed
+	@$(BIN)/python -c 'from rpnprep.kernels.cuda import why_no_gpu as why; exit(f"No GPU to check: {why()}" if why() else 0)'
+	@$(MAKE) --no-print-directory .venv/.test .venv/.bench
+	$(BIN)/pytest -q -m cuda
+	@if command -v compute-sanitizer >/dev/null; then for tool in memcheck racecheck; do \
+		RPNPREP_TEST_NO_POOL=1 compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no \
+		$(BIN)/python -m pytest -q -m "cuda and not full" tests/kernels --ignore tests/kernels/cuda/test_memory.py \
+		|| exit; done; else echo "compute-sanitizer is not on the PATH, so memcheck and racecheck were not run"; fi
+	$(BIN)/python -m benchmarks.gpu $(call option,--data,DATA) $(call option,--maps,MAPS) $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
