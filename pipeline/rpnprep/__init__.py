@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 
-def open(location: str | os.PathLike[str]) -> Reader:
-    """Open a finished output, given as a folder or an object-store URI."""
+def open(location: str | os.PathLike[str], data_root: str | os.PathLike[str] | None = None) -> Reader:
+    """Open a finished output, in a folder or an object store. `data_root` is where its data set now is."""
     from rpnprep.reader import Reader
 
-    return Reader(location)
+    return Reader(location, data_root)
 
 
 def __getattr__(name: str) -> Any:

@@ -13,6 +13,11 @@ def offsets_of(counts: Sequence[int] | Array) -> Array:
     return offsets
 
 
+def whole(values: Array) -> Array:
+    """The offsets of a batch of one image."""
+    return np.array((0, len(values)))
+
+
 def owners(offsets: Array) -> Array:
     """The image that owns each value."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))

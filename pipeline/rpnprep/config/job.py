@@ -52,6 +52,10 @@ class Job(Section):
     output: Output = Field(default_factory=Output)
     run: Run = Field(default_factory=Run)
 
+    def dotted(self) -> dict[str, Any]:
+        """Every setting by its dotted key, as JSON values."""
+        return _dotted(self.model_dump(mode="json"))
+
 
 def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.toml"))

@@ -1,0 +1,1 @@
+"""Carry out a plan: in this process, or as Ray tasks."""

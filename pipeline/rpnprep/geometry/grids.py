@@ -1,5 +1,7 @@
 """Lay the base anchors over each image's feature grids, and apply the border rule."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from rpnprep.config import Job
@@ -52,6 +54,12 @@ def make_grids(job: Job, resized: Array, cells: Array | None = None) -> Grids:
     return Grids(base, levels, planes, ends[:, -1].astype(np.int32))
 
 
+@lru_cache(maxsize=4096)
+def image_grids(job: Job, height: int, width: int, cells: tuple[int, int] | None = None) -> Grids:
+    """`make_grids` for one image, remembered. `cells` overrides the rows and columns of a single level."""
+    return make_grids(job, np.array([[height, width]]), None if cells is None else np.array([[cells]]))
+
+
 _AXES = (("rows", "step_y", "row0", "row1"), ("cols", "step_x", "col0", "col1"))
 
 
@@ -90,6 +98,12 @@ def inside_mask(grids: Grids, image: int) -> Array:
     for plane in grids.planes[image]:
         _plane_view(mask, plane)[plane["row0"] : plane["row1"], plane["col0"] : plane["col1"]] = True
     return mask
+
+
+def inside_anchors(grids: Grids, image: int) -> tuple[Array, Array]:
+    """The indices and boxes of one image's anchors that pass the border rule."""
+    index = np.flatnonzero(inside_mask(grids, image))
+    return index, list_anchors(grids, image).take(index, axis=0)
 
 
 def _plane_view(per_anchor: Array, plane: np.void) -> Array:

@@ -17,6 +17,8 @@ from rpnprep.kernels.interface import Array, Objects
 from rpnprep.limits import MAX_ANCHORS
 from rpnprep.problems import Action, Problem
 
+Key = tuple[str, bool, int]  # image_id, flipped, short_side
+
 
 @dataclass(frozen=True)
 class Variants:
@@ -36,8 +38,9 @@ class Variants:
         return len(self.record)
 
     @property
-    def image_ids(self) -> list[str]:
-        return [self.records[index].image_id for index in self.record.tolist()]
+    def keys(self) -> list[Key]:
+        image_ids = [self.records[index].image_id for index in self.record.tolist()]
+        return list(zip(image_ids, self.flipped.tolist(), self.short_side.tolist(), strict=True))
 
     def take(self, rows: Array) -> Self:
         gt, offsets = ragged.take(self.objects.offsets, rows)
@@ -96,15 +99,19 @@ def make_variants(records: Sequence[Record], job: Job) -> tuple[Variants, list[P
 
 
 def _usable(variants: Variants, job: Job) -> tuple[Variants, list[Problem]]:
+    """Leave out each image that has an impossible variant, so that every stored image has them all."""
     anchors = count_anchors(job, variants.resized)
     unusable = (variants.resized.min(axis=1) < 1) | (anchors > MAX_ANCHORS)
-    problems = []
+    problems = {}
     for row in np.flatnonzero(unusable).tolist():
         height, width = variants.resized[row]
         if anchors[row] > MAX_ANCHORS:
             kind, cause = "too_many_anchors", f"has {anchors[row]:,} anchors; the limit is {MAX_ANCHORS:,}"
         else:
             kind, cause = "too_thin", "has no pixels"
-        detail = f"resized to {width} x {height}, the image {cause}"
-        problems.append(variants.problem(row, "images", kind, "rejection", detail))
-    return (variants.take(np.flatnonzero(~unusable)) if problems else variants), problems
+        record, detail = variants.records[variants.record[row]], f"resized to {width} x {height}, it {cause}"
+        problem = Problem(record.image_id, record.annotation, "images", kind, "rejection", detail)
+        problems[variants.record[row]] = problem
+    if problems:
+        variants = variants.take(np.flatnonzero(~np.isin(variants.record, list(problems))))
+    return variants, list(problems.values())

@@ -2,7 +2,9 @@
 
 from functools import cache
 
-from rpnprep.kernels.interface import Kernels
+import numpy as np
+
+from rpnprep.kernels.interface import Array, DeviceArray, Kernels
 
 
 @cache
@@ -15,3 +17,8 @@ def kernels_for(device: str) -> Kernels:
     from rpnprep.kernels.cpu import CpuKernels
 
     return CpuKernels()
+
+
+def to_host(array: DeviceArray) -> Array:
+    """A NumPy array, from that, a CuPy array or nested lists."""
+    return array.get() if hasattr(array, "get") else np.asarray(array)

@@ -1,5 +1,6 @@
 """How the project compiles Numba functions, and the bit sets that several of them use."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -7,6 +8,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import xxhash
+from filelock import FileLock
 from numba.extending import intrinsic
 
 from rpnprep.cache import cache_dir
@@ -35,9 +37,20 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls, once per machine."""
     usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
     finally:
         numba.config.CACHE_DIR = usual
+    compile_or_load = dispatcher.compile
+
+    def in_turn(signature: Any) -> Any:
+        """Of workers that start together, the first compiles and the others load its result."""
+        dispatcher.targetctx.refresh()  # Numba's own slow start-up, which needs no turn
+        with FileLock(_CACHE / f"{function.__module__}.{function.__name__}.lock"):
+            return compile_or_load(signature)
+
+    if os.access(_CACHE, os.W_OK):
+        dispatcher.compile = in_turn
+    return cast(Function, dispatcher)
 
 
 def step(function: Function) -> Function:

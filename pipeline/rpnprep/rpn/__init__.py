@@ -1,0 +1,1 @@
+"""Where RPN maps come from: a folder of files, or a model."""

@@ -10,11 +10,11 @@ from typing import Literal
 import numpy as np
 import xxhash
 
+from rpnprep.geometry.variants import Key
 from rpnprep.kernels.interface import Array
 from rpnprep.kernels.jit import add, has, kernel, step
 
-Key = tuple[str, bool, int]  # image_id, flipped, short_side
-Purpose = Literal["anchors", "rois", "jitter", "variant"]
+Purpose = Literal["anchors", "rois", "variant"]
 
 GOLDEN, MIX_1, MIX_2 = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], np.uint64)
 
@@ -26,6 +26,11 @@ def draw_keys(seed: int, variants: Iterable[Key], epoch: int, purpose: Purpose) 
         digest(f"{prefix}/{flipped:d}/{side}/{image_id}".encode()) for image_id, flipped, side in variants
     ]
     return np.array(keys, np.uint64)
+
+
+def pick_variant(seed: int, image_id: str, epoch: int, variants: int) -> int:
+    """Which of an image's variants an epoch trains on."""
+    return int(draw_keys(seed, [(image_id, False, 0)], epoch, "variant")[0]) % variants
 
 
 @step

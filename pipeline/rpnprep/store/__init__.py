@@ -1,0 +1,1 @@
+"""The output on disk: its tables, files, manifest and lock."""

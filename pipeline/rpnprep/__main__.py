@@ -1,0 +1,3 @@
+from rpnprep.cli import main
+
+main()

@@ -1,0 +1,77 @@
+"""`rpnprep run`"""
+
+import time
+from typing import Annotated
+
+from typer import Exit, Option
+
+from rpnprep.cli import options
+from rpnprep.cli.console import complain, counted, emit, progress, say
+from rpnprep.cli.status import show_status
+
+
+def run(
+    job: options.JobName,
+    data: options.Data = None,
+    split: options.Split = None,
+    out: options.Out = None,
+    preset: options.Preset = None,
+    rpn: options.Rpn = None,
+    device: Annotated[
+        str | None, Option(metavar="auto|cpu|cuda", help="Default: a GPU if there is one.")
+    ] = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Ray tasks at a time; 0 runs in-process.")
+    ] = None,
+    address: Annotated[str | None, Option(metavar="RAY", help="Use this existing Ray cluster.")] = None,
+    assignments: options.Set = None,
+    shards: Annotated[str | None, Option(metavar="3,7-9", help="Redo these shards, and no others.")] = None,
+    force: Annotated[bool, Option("--force", help="Redo every shard, stale or not.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Overwrite an output of other data.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what is stale and why; write nothing.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Compute the shards that are missing or stale."""
+    started = time.perf_counter()
+    from rpnprep.cli import summary
+    from rpnprep.executor.placement import Placement, check_device
+    from rpnprep.executor.run import run_plan
+    from rpnprep.planner.plan import make_plan
+
+    where = {"device": device, "workers": workers, "address": address}
+    settings = options.job_from(
+        job, assignments, data=data, split=split, out=out, preset=preset, rpn=rpn, **where
+    )
+    check_device(settings.run)
+    chosen = None if shards is None else options.parse_shards(shards)
+    plan = make_plan(settings, chosen=chosen, force=force, replace=replace)
+    if dry_run:
+        return show_status(plan, as_json)
+
+    def tell(line: str) -> None:
+        if not as_json:
+            say(line)
+
+    def announce(placement: Placement) -> None:
+        tell(f"Computing {len(plan.work):,} of {counted(len(plan.shards), 'shard')} {placement}")
+
+    if not as_json:
+        summary.introduce(settings, plan.dataset, plan.choice)
+    if plan.stored and plan.stored.rpn and not plan.choice.source:
+        tell("Removing the stored proposals and RoI targets, which this job does not have")
+    if not plan.work:
+        tell("Every shard is up to date")
+    try:
+        with progress(sum(len(state.entries) for state in plan.work), shown=not as_json) as advance:
+            outcome = run_plan(plan, announce, lambda state: advance(len(state.entries)))
+    except KeyboardInterrupt:
+        complain("Stopped. Finished shards are kept; run the same command to go on.")
+        raise Exit(130) from None
+
+    problems = summary.stored_problems(plan)
+    report = summary.summarize(plan, outcome, problems, time.perf_counter() - started)
+    if as_json:
+        emit(report)
+    else:
+        summary.show_summary(report, problems)
+    raise Exit(1 if outcome.failures or problems.unaccepted else 0)

@@ -1,0 +1,94 @@
+"""What a run says before it starts, and when it is over."""
+
+from collections import Counter
+from typing import Any
+
+from rpnprep.cli.console import as_ranges, complain, counted, say
+from rpnprep.cli.problems import ProblemTally
+from rpnprep.config import Job
+from rpnprep.datasets import Dataset
+from rpnprep.executor.run import Outcome
+from rpnprep.planner.plan import Plan
+from rpnprep.problems import Problem
+from rpnprep.rpn.resolve import Choice
+from rpnprep.store import files
+
+EXAMPLES = 10  # problems of one kind, or failed shards, that a run lists
+
+
+def introduce(job: Job, dataset: Dataset, choice: Choice) -> None:
+    images = counted(len(dataset.entries), "image")
+    if dataset.is_sample:
+        say(
+            f"No data was given, so this is the built-in {dataset.format} sample: {images}, preset {job.preset}"
+        )
+    else:
+        say(
+            f"Data: {dataset.root}, {dataset.format} {'+'.join(dataset.splits)}, {images}, preset {job.preset}"
+        )
+    say(f"RPN: {choice.source.name}" if choice.source else f"Anchor targets only, because {choice.why_none}")
+
+
+def stored_problems(plan: Plan) -> ProblemTally:
+    """Those of the whole output, not just of this run: an unmended rejection fails every run alike."""
+    tally = ProblemTally(plan.recipe.job.data.accept, EXAMPLES)
+    for state in plan.shards:
+        for stage, counts in state.counts.items():
+            if counts["problems"] and stage not in state.stale:
+                table = files.ShardFile(plan.location, files.problems_file(stage, state.number)).read()
+                tally.add(Problem(**row) for row in table.to_pylist())
+    return tally
+
+
+def summarize(plan: Plan, outcome: Outcome, problems: ProblemTally, seconds: float) -> dict[str, Any]:
+    totals: dict[str, Counter[str]] = {stage: Counter() for stage in plan.manifest.stages}
+    for state in plan.shards:
+        for stage in state.counts.keys() - state.stale.keys():
+            size = state.receipts[files.table_file(stage, state.number)].size
+            totals[stage].update(state.counts[stage], bytes=size)
+    found = totals.get("proposals", Counter())
+    return {
+        "output": plan.location.label,
+        "state": outcome.state,
+        "ran": outcome.placement and outcome.placement._asdict(),
+        "shards": len(plan.shards),
+        "redone": [state.number for state in plan.work if not state.stale],
+        "failed": [{"shard": number, "cause": cause} for number, cause in sorted(outcome.failures.items())],
+        "images": totals["images"]["images"],
+        "objects": totals["images"]["objects"],
+        "tables": {
+            stage: {"rows": total["rows"], "bytes": total["bytes"]} for stage, total in totals.items()
+        },
+        "rpn": plan.manifest.rpn,
+        "recall": {
+            iou: found[f"found at {iou}"] / found["sought"] for iou in ("0.5", "0.7") if found["sought"]
+        },
+        "problems": problems.report(),
+        "stage_seconds": dict(outcome.seconds),
+        "seconds": seconds,
+    }
+
+
+def show_summary(summary: dict[str, Any], problems: ProblemTally) -> None:
+    say(f"{'':<15}{'rows':>12}{'bytes':>16}{'worker seconds':>16}")
+    for name in *summary["tables"], "writing":
+        table, seconds = summary["tables"].get(name), summary["stage_seconds"].get(name)
+        sizes = f"{table['rows']:>12,}{table['bytes']:>16,}" if table else " " * 28
+        if table or seconds:
+            say(f"{name:<15}{sizes}{f'{seconds:.2f}' if seconds else '-':>16}")
+    if summary["recall"]:
+        recalls = ", ".join(f"{share:.3f} at IoU {iou}" for iou, share in summary["recall"].items())
+        say(f"Recall of non-difficult objects by {summary['rpn']}: {recalls}")
+    problems.show(most_notes=1)
+
+    by_cause: dict[str, list[int]] = {}
+    for failure in summary["failed"]:
+        by_cause.setdefault(failure["cause"], []).append(failure["shard"])
+    for cause, numbers in list(by_cause.items())[:EXAMPLES]:
+        complain(f"error: shard {as_ranges(numbers)} failed: {cause}")
+    state = "" if summary["state"] == "complete" else f", and is {summary['state']}"
+    say(
+        f"{summary['output']} holds {counted(summary['images'], 'image')} and "
+        f"{counted(summary['objects'], 'object')}{state}. "
+        f"Wrote {len(summary['redone']):,} of {counted(summary['shards'], 'shard')} in {summary['seconds']:.1f} s."
+    )

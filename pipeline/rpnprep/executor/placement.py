@@ -1,0 +1,63 @@
+"""Where a run's shards are computed: on which device, and by how many workers."""
+
+import os
+from typing import NamedTuple
+
+from rpnprep.config.job import Run
+from rpnprep.errors import UsageError
+from rpnprep.kernels import cuda
+from rpnprep.planner.plan import Plan
+
+# One core's seconds for a row of each table, roughly, and what starting and stopping Ray costs.
+ROW_SECONDS = {"images": 1e-4, "anchor_targets": 5e-5, "proposals": 2e-3, "roi_targets": 2e-4}
+RAY_SECONDS = 5.0
+TASKS_PER_GPU = 4  # reading and writing are done by cores, so one task cannot keep a GPU busy
+
+
+class Placement(NamedTuple):
+    device: str
+    workers: int  # tasks at a time; 0 is this process
+    gpus: int
+
+    def __str__(self) -> str:
+        device = "the CPU" if self.device == "cpu" else f"{self.gpus} GPU{'s' * (self.gpus > 1)} (cuda)"
+        if self.workers == 0:
+            return f"in-process, on {device}"
+        return f"on Ray, {self.workers} worker{'s' * (self.workers > 1)}, on {device}"
+
+    @property
+    def gpu_share(self) -> float:
+        """Of one GPU, for each task. Ray fills one GPU before the next, so this spreads the workers evenly."""
+        return (10_000 // -(-self.workers // self.gpus)) / 10_000 if self.gpus else 0
+
+
+def check_device(settings: Run) -> None:
+    if settings.address and settings.workers == 0:
+        raise UsageError("--workers 0 runs in-process, so it cannot go with --address")
+    if settings.device == "cuda" and not settings.address and not cuda.count_gpus():
+        raise UsageError(f"--device cuda needs a GPU: {cuda.why_no_gpu()}")
+
+
+def place_on(settings: Run, cpus: int, gpus: int, shards: int) -> Placement:
+    """On a Ray that has these resources."""
+    gpus = 0 if settings.device == "cpu" else gpus
+    if settings.device == "cuda" and not gpus:
+        raise UsageError(f"--device cuda needs a GPU, and the cluster at {settings.address} has none")
+    workers = settings.workers or max(min(cpus, gpus * TASKS_PER_GPU or cpus, shards), 1)
+    return Placement("cuda" if gpus else "cpu", workers, min(gpus, workers))
+
+
+def place_locally(plan: Plan) -> Placement:
+    settings, source = plan.recipe.job.run, plan.recipe.source
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    on_ray = place_on(settings, cpus, 0 if settings.device == "cpu" else cuda.count_gpus(), len(plan.work))
+    if settings.workers is None:
+        per_image = sum(
+            len(state.entries) * ROW_SECONDS[stage] for state in plan.work for stage in state.stale
+        )
+        seconds = per_image * len(plan.recipe.job.image.variants)
+        runs_model = source and source.is_model and any("proposals" in state.stale for state in plan.work)
+        use_ray = runs_model or seconds - seconds / on_ray.workers > RAY_SECONDS
+    else:
+        use_ray = settings.workers > 0
+    return on_ray if use_ray else Placement(on_ray.device, 0, min(on_ray.gpus, 1))

@@ -1,0 +1,30 @@
+"""TFFRCNN's layers, with its positional arguments and return shapes, on the job's kernels.
+
+NumPy in, NumPy out; CuPy in, CuPy out, computed on the GPU. Boxes are x1, y1, x2, y2 in the pixels of
+the image that the network sees. Every function also takes, as keywords, `preset` and the job's settings
+that reach it, without their section: `proposal_layer(..., nms_threshold=0.6)`.
+"""
+
+from rpnprep.layers.anchor_target import anchor_target_layer
+from rpnprep.layers.boxes import (
+    bbox_overlaps,
+    bbox_transform,
+    bbox_transform_inv,
+    clip_boxes,
+    generate_anchors,
+    nms,
+)
+from rpnprep.layers.proposal import proposal_layer
+from rpnprep.layers.proposal_target import proposal_target_layer
+
+__all__ = [
+    "anchor_target_layer",
+    "bbox_overlaps",
+    "bbox_transform",
+    "bbox_transform_inv",
+    "clip_boxes",
+    "generate_anchors",
+    "nms",
+    "proposal_layer",
+    "proposal_target_layer",
+]

@@ -1,0 +1,6 @@
+"""Read an output for training: `rpnprep.open(out)` gives a `Reader` of `Record`s."""
+
+from rpnprep.reader.reader import Epoch, Reader
+from rpnprep.reader.record import Record
+
+__all__ = ["Epoch", "Reader", "Record"]

@@ -1,0 +1,133 @@
+"""An output as a sequence of records."""
+
+import operator
+import os
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+from pathlib import Path
+from typing import SupportsIndex
+
+from rpnprep.config import Job
+from rpnprep.errors import OutputError
+from rpnprep.reader.record import Context, Record
+from rpnprep.reader.rows import Row, Rows
+from rpnprep.sampling.generator import pick_variant
+from rpnprep.store import files
+from rpnprep.store.location import Location
+from rpnprep.store.manifest import Manifest
+from rpnprep.store.verify import check_receipt
+
+# A local output up to this size is checked whole on opening. Any other has its sizes checked then, and
+# each page as it is read.
+CHECK_WHOLE_BYTES = 256 << 20
+
+
+class Reader:
+    """One item for each stored variant, in id order. It works as a PyTorch map-style data set.
+
+    `data_root` is where the pictures are, if not where they were when the output was made.
+    """
+
+    def __init__(
+        self, location: str | os.PathLike[str], data_root: str | os.PathLike[str] | None = None
+    ) -> None:
+        place = Location(location)
+        manifest = Manifest.require(place)
+        _require_sound(place, manifest)
+        self.job: Job = manifest.job
+        self.classes = manifest.classes  # class n is classes[n - 1]; 0 is background
+        self.tables = manifest.stages
+        self.images_listed = manifest.images_listed  # in the splits, whether rejected or not
+        self.data_root = Path(data_root or manifest.data_root)
+        self._label, self._shards = place.label, manifest.shards
+        self._starts = [0, *accumulate(shard.rows for shard in manifest.shards)]
+        self._rows = Rows(place, manifest)
+        self._context = Context(self.job, self.classes, self.tables, self.data_root)
+
+    def __repr__(self) -> str:
+        return f"<rpnprep output {self._label}: {len(self):,} variants>"
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, position: SupportsIndex) -> Record:
+        return self._at(_within(position, len(self)), epoch=0)
+
+    def __iter__(self) -> Iterator[Record]:
+        return (self[position] for position in range(len(self)))
+
+    def get(self, image_id: str, flipped: bool = False, short_side: int | None = None) -> Record:
+        """One variant by its key. `short_side` is needed only where several are stored. Raises KeyError."""
+        sides = self.job.image.short_sides
+        if short_side is None and len(sides) > 1:
+            raise ValueError(f"this output has several short sides; pass short_side= one of {sides}")
+        if not isinstance(image_id, str):
+            raise TypeError(f"image ids are text, such as '000005', not {image_id!r}")
+        key = image_id, bool(flipped), sides[0] if short_side is None else short_side
+        place = max(bisect_right(self._shards, image_id, key=lambda shard: shard.first) - 1, 0)
+        number = self._rows.find("images", self._shards[place].number, key)
+        if number is None:
+            raise KeyError(
+                f"{self._label} has no image {key[0]!r} with flipped={key[1]} and short side {key[2]}"
+            )
+        return self._at(self._starts[place] + number, epoch=0)
+
+    def for_epoch(self, epoch: int) -> "Epoch":
+        """One variant of each image, drawn for this epoch. Its records' draws default to this epoch too."""
+        return Epoch(self, epoch)
+
+    def _at(self, position: int, epoch: int) -> Record:
+        place = bisect_right(self._starts, position) - 1
+        shard, number = self._shards[place].number, position - self._starts[place]
+        image = self._rows.row("images", shard, number)
+
+        def load(stage: str) -> Row | None:
+            key = image["image_id"], image["flipped"], image["short_side"]
+            # Only proposals, and what follows from them, can lack a variant.
+            found = number if stage == "anchor_targets" else self._rows.find(stage, shard, key)
+            return None if found is None else self._rows.row(stage, shard, found)
+
+        return Record(self._context, image, load, epoch)
+
+
+class Epoch:
+    """A view of a `Reader` with one item for each image."""
+
+    def __init__(self, reader: Reader, epoch: int) -> None:
+        self._reader, self._epoch = reader, operator.index(epoch)
+        self._variants = len(reader.job.image.variants)
+
+    def __len__(self) -> int:
+        return len(self._reader) // self._variants
+
+    def __getitem__(self, position: SupportsIndex) -> Record:
+        first = _within(position, len(self)) * self._variants
+        record = self._reader._at(first, self._epoch)
+        variant = pick_variant(self._reader.job.seed, record.image_id, self._epoch, self._variants)
+        return self._reader._at(first + variant, self._epoch) if variant else record
+
+    def __iter__(self) -> Iterator[Record]:
+        return (self[position] for position in range(len(self)))
+
+
+def _within(position: SupportsIndex, length: int) -> int:
+    number = operator.index(position)
+    if not -length <= number < length:
+        raise IndexError(f"position {number} is outside the {length:,} items")
+    return number % length
+
+
+def _require_sound(location: Location, manifest: Manifest) -> None:
+    if manifest.state != "complete":
+        raise OutputError(f"{location.label} is {manifest.state}; run its job again to complete it")
+    sizes = files.list_files(location)
+    whole = (
+        location.is_local and sum(receipt.size for receipt in manifest.files.values()) <= CHECK_WHOLE_BYTES
+    )
+    for name, receipt in manifest.files.items():
+        if name not in sizes:
+            raise OutputError(f"{location.label} is damaged: {name} is missing")
+        if whole or sizes[name] != receipt.size:
+            if fault := check_receipt(location, name, location.read(name) or b"", manifest):
+                raise OutputError(fault.detail)

@@ -1,0 +1,60 @@
+"""Maps that were saved beforehand, one `.npz` file a variant."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rpnprep.config.rpn import Rpn
+from rpnprep.datasets.record import Entry
+from rpnprep.errors import Rejection
+from rpnprep.kernels.interface import Array, LevelMaps
+from rpnprep.limits import MAX_RPN_INPUT_BYTES
+from rpnprep.rpn.layout import check_maps
+from rpnprep.rpn.source import Request
+
+
+@dataclass(frozen=True)
+class MapsFolder:
+    root: Path
+    settings: Rpn
+    by_side: bool  # each short side has a subfolder
+    is_model = False
+
+    @property
+    def name(self) -> str:
+        return f"maps in {self.settings.source}"
+
+    @property
+    def identity(self) -> str:
+        return f"maps, {self.settings.layout}"
+
+    def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str:
+        return (
+            f"{f'{short_side}/' if self.by_side else ''}{entry.image_id}{'.flipped' if flipped else ''}.npz"
+        )
+
+    def maps(self, requests: Sequence[Request], device: str) -> list[list[LevelMaps] | Rejection]:
+        answers: list[list[LevelMaps] | Rejection] = []
+        for request in requests:
+            try:
+                answers.append(check_maps(_load(request.content), request.grids, self.settings))
+            except Rejection as rejection:
+                answers.append(rejection)
+        return answers
+
+
+def _load(content: bytes) -> list[tuple[Array, Array]]:
+    try:
+        with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as archive:
+            if sum(member.file_size for member in archive.zip.infolist()) > MAX_RPN_INPUT_BYTES:
+                raise ValueError(f"it unpacks to more than the limit of {MAX_RPN_INPUT_BYTES:,} bytes")
+            levels = range(max(sum(name.startswith("scores_") for name in archive.files), 1))
+            names = [(f"scores_{level}", f"deltas_{level}") for level in levels]
+            if missing := [name for pair in names for name in pair if name not in archive.files]:
+                raise ValueError(f"it holds {', '.join(archive.files) or 'nothing'}, but no {missing[0]}")
+            return [(np.asarray(archive[scores]), np.asarray(archive[deltas])) for scores, deltas in names]
+    except Exception as error:  # zipfile, zlib and NumPy each have their own types for a damaged file
+        raise Rejection("bad_map", f"not a usable .npz file: {error}") from None

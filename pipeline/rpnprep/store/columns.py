@@ -1,0 +1,116 @@
+"""NumPy to Arrow and back, through buffers.
+
+`pyarrow.array` and `to_numpy` would do, but each imports pandas, which takes a third of a second in
+the driver and in every worker.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rpnprep.kernels.interface import Array
+from rpnprep.ragged import offsets_of
+from rpnprep.store.tables import KEY, TABLES
+
+BOX = ("x1", "y1", "x2", "y2")
+DELTAS = ("dx", "dy", "dw", "dh")
+
+
+class Lists(NamedTuple):
+    """A list column."""
+
+    values: Array
+    offsets: Array
+
+
+@cache
+def schema(table: str) -> pa.Schema:
+    fields = []
+    for column in TABLES[table]:
+        kind = pa.type_for_alias(column.type.strip("[]?"))
+        if column.type.startswith("["):
+            kind = pa.list_(pa.field("element", kind, nullable=False))
+        fields.append(pa.field(column.name, kind, nullable=column.type.endswith("?")))
+    return pa.schema(fields)
+
+
+def spread(names: Sequence[str], values: Array, offsets: Array, prefix: str = "") -> dict[str, Lists]:
+    """(R, 4) values as four list columns."""
+    return {prefix + name: Lists(values[:, column], offsets) for column, name in enumerate(names)}
+
+
+def gather(columns: Mapping[str, Any], names: Sequence[str], prefix: str = "") -> Lists:
+    """The inverse of `spread`."""
+    parts = [columns[prefix + name] for name in names]
+    return Lists(np.stack([part.values for part in parts], axis=1), parts[0].offsets)
+
+
+def key_columns(keys: Sequence[tuple[Any, ...]]) -> dict[str, list[Any]]:
+    return {column.name: [key[place] for key in keys] for place, column in enumerate(KEY)}
+
+
+def keys_of(table: pa.Table) -> list[Any]:
+    return list(zip(*(table[column.name].to_pylist() for column in KEY), strict=True))
+
+
+def to_table(table: str, columns: Mapping[str, Any]) -> pa.Table:
+    """Each column is `Lists`, an array, or a Python list in which None is null."""
+    arrays = [_to_arrow(columns[field.name], field.type) for field in schema(table)]
+    return pa.Table.from_arrays(arrays, schema=schema(table))
+
+
+def empty_table(table: str) -> pa.Table:
+    return pa.Table.from_batches([], schema(table))
+
+
+def from_table(table: pa.Table) -> dict[str, Any]:
+    """List columns as read-only `Lists`, the others as Python lists."""
+    columns: dict[str, Any] = {}
+    for name, chunks in zip(table.column_names, table.columns, strict=True):
+        if not pa.types.is_list(chunks.type):
+            columns[name] = chunks.to_pylist()
+        elif len(chunks) == 0:
+            columns[name] = Lists(np.zeros(0, _dtype(chunks.type.value_type)), np.zeros(1, np.int64))
+        else:
+            lists = chunks.chunk(0) if chunks.num_chunks == 1 else pa.concat_arrays(chunks.chunks)
+            offsets = _to_numpy(lists.offsets).astype(np.int64)
+            columns[name] = Lists(_to_numpy(lists.values)[offsets[0] : offsets[-1]], offsets - offsets[0])
+    return columns
+
+
+@cache
+def _dtype(kind: pa.DataType) -> np.dtype[Any]:
+    return np.dtype(f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind))
+
+
+def _to_arrow(values: Any, kind: pa.DataType) -> pa.Array:
+    if isinstance(values, Lists):
+        offsets = _to_arrow(values.offsets, pa.int32())
+        return pa.ListArray.from_arrays(offsets, _to_arrow(values.values, kind.value_type), type=kind)
+    valid = None
+    if isinstance(values, list) and None in values:
+        valid = _bits([value is not None for value in values])
+        values = [value or ("" if kind == pa.string() else 0) for value in values]
+    if kind == pa.string():
+        encoded = [value.encode(errors="backslashreplace") for value in values]
+        buffers = [offsets_of(list(map(len, encoded))).astype(np.int32), b"".join(encoded)]
+    else:
+        buffers = [_bits(values) if kind == pa.bool_() else np.ascontiguousarray(values, _dtype(kind))]
+    return pa.Array.from_buffers(kind, len(values), [valid, *map(pa.py_buffer, buffers)])
+
+
+def _bits(flags: Any) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(np.asarray(flags, bool), bitorder="little"))
+
+
+def _to_numpy(array: pa.Array) -> Array:
+    data = array.buffers()[1] or b""
+    if array.type == pa.bool_():
+        values = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little").view(bool)
+    else:
+        values = np.frombuffer(data, _dtype(array.type), array.offset + len(array))
+    values.flags.writeable = False
+    return values[array.offset : array.offset + len(array)]

@@ -1,0 +1,106 @@
+"""An output's place, on a local disk or in an object store, where files appear whole or not at all."""
+
+import errno
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import pyarrow as pa
+from pyarrow import fs
+
+from rpnprep.errors import OutputError, UsageError
+
+# Readers of Parquet skip names that start with an underscore.
+PRIVATE = "_rpnprep"
+UNFINISHED = f"{PRIVATE}/unfinished"
+
+
+class Location:
+    """File names are relative to the output, with `/`."""
+
+    def __init__(self, place: str | os.PathLike[str]) -> None:
+        place = os.fspath(place)
+        self.label = re.sub(r"(?<=://)[^?]*@|\?.*", "", place) if "://" in place else place  # no secrets
+        if "://" in place:
+            try:
+                self.filesystem, root = fs.FileSystem.from_uri(place)
+            except (pa.ArrowException, OSError) as error:
+                raise UsageError(f"{self.label}: {str(error).replace(place, self.label)}") from None
+        else:
+            self.filesystem, root = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(place))
+        self.root = root.rstrip("/")
+        self.is_local = isinstance(self.filesystem, fs.LocalFileSystem)
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def is_folder(self) -> bool:
+        """Whether the place is a folder, or could become one."""
+        with self._explained("reach", ""):
+            return self.filesystem.get_file_info(self.root).type != fs.FileType.File
+
+    def sizes(self, folder: str = "") -> dict[str, int]:
+        """What is directly in `folder`, by name within the output. Folders have size 0."""
+        with self._explained("list", folder):
+            found = self.filesystem.get_file_info(fs.FileSelector(self.path(folder), allow_not_found=True))
+        return {f"{folder}/{info.base_name}".lstrip("/"): info.size or 0 for info in found}
+
+    def open(self, name: str) -> pa.NativeFile:
+        """Raises FileNotFoundError."""
+        with self._explained("open", name, but=FileNotFoundError):
+            return self.filesystem.open_input_file(self.path(name))
+
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such file."""
+        with suppress(FileNotFoundError), self.open(name) as file, self._explained("read", name):
+            return file.read()
+        return None
+
+    def write(self, name: str, content: bytes | pa.Buffer) -> None:
+        with self._explained("write", name):
+            if self.is_local:
+                self._write_and_rename(name, content)
+            else:  # an object is published only when its upload completes
+                with self.filesystem.open_output_stream(self.path(name)) as stream:
+                    stream.write(content)
+
+    def remove(self, name: str) -> None:
+        with self._explained("remove", name), suppress(FileNotFoundError):
+            self.filesystem.delete_file(self.path(name))
+
+    def remove_if_empty(self, folder: str) -> None:
+        if self.is_local:
+            with suppress(OSError):
+                os.rmdir(self.path(folder))
+
+    def make_folder(self, folder: str) -> None:
+        with self._explained("create", folder):
+            os.makedirs(self.path(folder), exist_ok=True)
+
+    def _write_and_rename(self, name: str, content: bytes | pa.Buffer) -> None:
+        for folder in UNFINISHED, os.path.dirname(name):
+            self.make_folder(folder)
+        temporary = self.path(f"{UNFINISHED}/{uuid.uuid4().hex}")
+        try:
+            with open(temporary, "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(temporary, self.path(name))
+        finally:
+            with suppress(OSError):
+                os.remove(temporary)
+
+    @contextmanager
+    def _explained(self, verb: str, name: str, but: type[OSError] | tuple[()] = ()) -> Iterator[None]:
+        try:
+            yield
+        except but:
+            raise
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else str(error)
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                cause = "the disk is full. Finished shards are kept: free some space and run again"
+            raise OutputError(f"cannot {verb} {self.label}/{name}: {cause}") from None

@@ -1,0 +1,61 @@
+"""Run jobs, and read their output as a user would."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from rpnprep.config import make_job
+from rpnprep.executor.run import run_plan
+from rpnprep.planner.plan import make_plan
+from rpnprep.store.tables import TABLES
+
+KEY = ["image_id", "flipped", "short_side"]
+COMMAND = [sys.executable, "-m", "rpnprep"]
+
+
+def run(data, out, settings=None, **options):
+    """In-process, on the CPU and without an RPN, unless `settings` say otherwise. Returns the finished plan."""
+    usual = {"run.workers": 0, "run.device": "cpu", "rpn.source": "none"}
+    job = make_job(usual | {"data.root": data and str(data), "output.dir": str(out)} | (settings or {}))
+    plan = make_plan(job, **options)
+    assert run_plan(plan).failures == {}
+    return plan
+
+
+def command(*arguments, **options):
+    """The real command, in a new process."""
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def table(out, name):
+    frame = pd.read_parquet(f"{out}/{name}")
+    return frame.sort_values(list(frame.columns) if name == "problems" else KEY, ignore_index=True)
+
+
+def tables(out):
+    """Everything that an output holds, in a form that compares with ==."""
+    return {
+        name: [
+            [cell.tobytes() if isinstance(cell, np.ndarray) else str(cell) for cell in row] for row in rows
+        ]
+        for name in TABLES
+        if (Path(out) / name).exists()
+        for rows in [table(out, name).itertuples(index=False)]
+    }
+
+
+def stamps(out):
+    """What changes when a file is written again."""
+    files = Path(out).glob("*/*.parquet")
+    return {str(path.relative_to(out)): (path.stat().st_ino, path.stat().st_mtime_ns) for path in files}
+
+
+def rewritten(out, before):
+    return sorted(name for name, stamp in stamps(out).items() if before.get(name) != stamp)
+
+
+def stacked(row, *names):
+    return np.stack([getattr(row, name) for name in names], axis=1)
