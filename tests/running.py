@@ -17,7 +17,7 @@ COMMAND = [sys.executable, "-m", "rpnprep"]
 
 
 def run(data, out, settings=None, **options):
-    """In-process, on the CPU and without an RPN, unless `settings` say otherwise. Returns the finished plan."""
+    """In-process, on the CPU and with no RPN, unless `settings` differ. Returns the finished plan."""
     usual = {"run.workers": 0, "run.device": "cpu", "rpn.source": "none"}
     job = make_job(usual | {"data.root": data and str(data), "output.dir": str(out)} | (settings or {}))
     plan = make_plan(job, **options)

@@ -63,7 +63,8 @@ def check(
             say(f"{name:<{width}}{sum(sizes.values()):>10,}" + "".join(f"{n:>15,}" for n in sizes.values()))
         problems.show(NOTES_LISTED)
         say(
-            f"{usable:,} of {counted(len(dataset.entries), 'image')} usable, with {counted(objects.total(), 'object')}"
+            f"{usable:,} of {counted(len(dataset.entries), 'image')} usable, "
+            f"with {counted(objects.total(), 'object')}"
         )
     raise Exit(1 if problems.unaccepted else 0)
 

@@ -17,15 +17,11 @@ EXAMPLES = 10  # problems of one kind, or failed shards, that a run lists
 
 
 def introduce(job: Job, dataset: Dataset, choice: Choice) -> None:
-    images = counted(len(dataset.entries), "image")
+    size = f"{counted(len(dataset.entries), 'image')}, preset {job.preset}"
     if dataset.is_sample:
-        say(
-            f"No data was given, so this is the built-in {dataset.format} sample: {images}, preset {job.preset}"
-        )
+        say(f"No data was given, so this is the built-in {dataset.format} sample: {size}")
     else:
-        say(
-            f"Data: {dataset.root}, {dataset.format} {'+'.join(dataset.splits)}, {images}, preset {job.preset}"
-        )
+        say(f"Data: {dataset.root}, {dataset.format} {'+'.join(dataset.splits)}, {size}")
     say(f"RPN: {choice.source.name}" if choice.source else f"Anchor targets only, because {choice.why_none}")
 
 
@@ -90,5 +86,6 @@ def show_summary(summary: dict[str, Any], problems: ProblemTally) -> None:
     say(
         f"{summary['output']} holds {counted(summary['images'], 'image')} and "
         f"{counted(summary['objects'], 'object')}{state}. "
-        f"Wrote {len(summary['redone']):,} of {counted(summary['shards'], 'shard')} in {summary['seconds']:.1f} s."
+        f"Wrote {len(summary['redone']):,} of {counted(summary['shards'], 'shard')} "
+        f"in {summary['seconds']:.1f} s."
     )

@@ -127,7 +127,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 
 def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         if isinstance(value, Mapping):
             flat |= {f"{name}.{key}": inner for key, inner in value.items()}

@@ -56,7 +56,8 @@ def run_on_ray(
 
     # Ray ends a GPU task's process by default, which would load the kernels and the model for each shard.
     remote = ray.remote(num_cpus=1, num_gpus=placement.gpu_share, max_calls=0, max_retries=RETRIES)(function)
-    waiting, running = iter(tasks), {}
+    waiting = iter(tasks)
+    running: dict[Any, int] = {}
     while True:
         for task in islice(waiting, at_once - len(running)):
             running[remote.remote(task)] = task.number

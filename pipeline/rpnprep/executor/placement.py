@@ -27,7 +27,7 @@ class Placement(NamedTuple):
 
     @property
     def gpu_share(self) -> float:
-        """Of one GPU, for each task. Ray fills one GPU before the next, so this spreads the workers evenly."""
+        """Each task's part of a GPU. Ray fills one GPU before the next, so this spreads workers evenly."""
         return (10_000 // -(-self.workers // self.gpus)) / 10_000 if self.gpus else 0
 
 

@@ -1,6 +1,7 @@
 """The anchors of one cell, for each level."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def base_anchors(settings: Anchors, inclusive: bool) -> tuple[Array, ...]:
 
 def _sizes(settings: Anchors, base: int) -> Array:
     """(A, 2) widths and heights."""
-    real = np.float32 if settings.formula in ("rounded_corners", "float32") else np.float64
+    real: Any = np.float32 if settings.formula in ("rounded_corners", "float32") else np.float64
     ratios, scales = np.array(settings.ratios, real)[:, None], np.array(settings.scales, real)
     if settings.formula == "rounded_base":
         unit_width = np.rint(np.sqrt(base * base / ratios))

@@ -69,6 +69,9 @@ lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)  # its position in an 
 
 
 at: Callable[[Any], Any] = np.uint64  # for an index that is never negative: Numba then skips its test for one
+as_int: Callable[[Any], int] = cast(
+    Any, np.int64
+)  # Numba compiles a step anew for each literal or narrow type
 
 
 def bit_set(size: int, *copies: int) -> Array:

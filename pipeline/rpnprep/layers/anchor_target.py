@@ -52,7 +52,7 @@ def anchor_target_layer(
         deltas = to_host(kernels.encode(anchors, objects.boxes.take(best, axis=0), rules.anchor_coder(job)))
     else:
         deltas = np.zeros_like(anchors)
-    dense = dense_anchor_targets(grids.num_anchors[0], sample.index, sample.label, index, deltas, job)
+    dense = dense_anchor_targets(grids.num_anchors[0], sample.indices, sample.labels, index, deltas, job)
     dense.deltas[matches.fg_index] = matches.fg_deltas  # a preset may send a best anchor to another object
     labels, *others = (xp.asarray(array).reshape(1, *cells, -1 if all(cells) else 0) for array in dense)
     return labels.astype(np.float32), *others

@@ -9,18 +9,12 @@ from pathlib import Path
 from typing import SupportsIndex
 
 from rpnprep.config import Job
-from rpnprep.errors import OutputError
 from rpnprep.reader.record import Context, Record
 from rpnprep.reader.rows import Row, Rows
 from rpnprep.sampling.generator import pick_variant
-from rpnprep.store import files
 from rpnprep.store.location import Location
 from rpnprep.store.manifest import Manifest
-from rpnprep.store.verify import check_receipt
-
-# A local output up to this size is checked whole on opening. Any other has its sizes checked then, and
-# each page as it is read.
-CHECK_WHOLE_BYTES = 256 << 20
+from rpnprep.store.verify import require_sound
 
 
 class Reader:
@@ -34,7 +28,7 @@ class Reader:
     ) -> None:
         place = Location(location)
         manifest = Manifest.require(place)
-        _require_sound(place, manifest)
+        require_sound(place, manifest)
         self.job: Job = manifest.job
         self.classes = manifest.classes  # class n is classes[n - 1]; 0 is background
         self.tables = manifest.stages
@@ -116,18 +110,3 @@ def _within(position: SupportsIndex, length: int) -> int:
     if not -length <= number < length:
         raise IndexError(f"position {number} is outside the {length:,} items")
     return number % length
-
-
-def _require_sound(location: Location, manifest: Manifest) -> None:
-    if manifest.state != "complete":
-        raise OutputError(f"{location.label} is {manifest.state}; run its job again to complete it")
-    sizes = files.list_files(location)
-    whole = (
-        location.is_local and sum(receipt.size for receipt in manifest.files.values()) <= CHECK_WHOLE_BYTES
-    )
-    for name, receipt in manifest.files.items():
-        if name not in sizes:
-            raise OutputError(f"{location.label} is damaged: {name} is missing")
-        if whole or sizes[name] != receipt.size:
-            if fault := check_receipt(location, name, location.read(name) or b"", manifest):
-                raise OutputError(fault.detail)

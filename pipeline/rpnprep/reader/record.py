@@ -34,7 +34,7 @@ class Context(NamedTuple):
 class SparseAnchorTargets(NamedTuple):
     """The S drawn anchors."""
 
-    index: Array  # (S,) int32, ascending
+    index: Array  # type: ignore[assignment]  # (S,) int32, ascending
     labels: Array  # (S,) int8: 1 foreground, 0 background
     deltas: Array  # (S, 4) float32; 0 for background
     outside_weights: Array  # (S,) float32
@@ -114,8 +114,8 @@ class Record:
     def overlaps(self) -> Array:
         """(K, G) IoU of every anchor with every object, in the preset's precision."""
         offset = rules.iou_offset(self._context.job)
-        pair = (boxes.astype(offset.dtype) for boxes in (self.anchors(), self.gt_boxes))
-        return kernels_for("cpu").overlaps(*pair, offset)
+        anchors, boxes = self.anchors().astype(offset.dtype), self.gt_boxes.astype(offset.dtype)
+        return kernels_for("cpu").overlaps(anchors, boxes, offset)
 
     def anchor_labels(self) -> Array:
         """(K,) int8, before sampling: 1 foreground, 0 background, -1 neither."""
@@ -197,7 +197,7 @@ class Record:
         sample = draw_anchors(
             self._grids, pools, self._keys(epoch, "anchors"), self._context.job.anchor_targets
         )
-        return sample.index, sample.label
+        return sample.indices, sample.labels
 
 
 def _stacked(row: Row, names: tuple[str, ...], prefix: str = "") -> Array:

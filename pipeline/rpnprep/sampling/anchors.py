@@ -7,7 +7,7 @@ import numpy as np
 from rpnprep.config.layers import Sampled
 from rpnprep.kernels.cpu.windows import index_at
 from rpnprep.kernels.interface import Array, Grids
-from rpnprep.kernels.jit import add, at, bit_set, has, kernel, lowest_bit, step
+from rpnprep.kernels.jit import add, as_int, at, bit_set, has, kernel, lowest_bit, step
 from rpnprep.sampling.generator import below, choose
 
 
@@ -21,8 +21,8 @@ class AnchorPools(NamedTuple):
 
 
 class AnchorSample(NamedTuple):
-    index: Array  # int32, ascending in each image
-    label: Array  # int8: 1 foreground, 0 background
+    indices: Array  # int32, ascending in each image
+    labels: Array  # int8: 1 foreground, 0 background
     offsets: Array
 
 
@@ -34,8 +34,8 @@ def _nth_inside(planes: Array, starts: Array, rank: int) -> int:
         shape += rank >= starts[later]
     plane = planes[at(shape)]
     within, width = np.uint32(rank - starts[at(shape)]), np.uint32(plane.col1 - plane.col0)
-    row = np.int64(np.uint32(within // width))
-    return index_at(plane, plane.row0 + row, plane.col0 + np.int64(within) - row * width)
+    row = as_int(np.uint32(within // width))
+    return index_at(plane, plane.row0 + row, plane.col0 + as_int(within) - row * width)
 
 
 @kernel
@@ -60,13 +60,13 @@ def _draw(
         ignored = pools.ignore_index[pools.ignore_offsets[image] : pools.ignore_offsets[image + 1]]
 
         position = min(len(fg), quota)
-        choose(key, np.int64(0), len(fg), position, picks)
+        choose(key, as_int(0), len(fg), position, picks)
         for rank in range(len(fg)):
-            add(listed, np.int64(fg[rank]))
+            add(listed, as_int(fg[rank]))
             if has(picks, rank):
-                add(drawn, np.int64(fg[rank]))
+                add(drawn, as_int(fg[rank]))
         for index in ignored:
-            add(listed, np.int64(index))
+            add(listed, as_int(index))
 
         # Try anchors until enough are new background. Even if all of it is wanted, that takes only
         # about inside * ln(size) tries.
@@ -83,7 +83,7 @@ def _draw(
             while bits:
                 index = 64 * word + lowest_bit(bits)
                 bits &= bits - 1
-                out.index[at(count)], out.label[at(count)] = index, has(listed, index)
+                out.indices[at(count)], out.labels[at(count)] = index, has(listed, index)
                 count += 1
         for word in range(len(drawn)):
             listed[word] = drawn[word] = 0
@@ -97,4 +97,4 @@ def draw_anchors(grids: Grids, pools: AnchorPools, keys: Array, settings: Sample
     out = AnchorSample(np.empty(room, np.int32), np.empty(room, np.int8), np.zeros(len(keys) + 1, np.int64))
     starts = np.empty(len(grids.base), np.int64)
     _draw(grids.planes, pools, keys, settings.batch_size, settings.fg_quota, bit_set(most, 3), starts, out)
-    return AnchorSample(out.index[: out.offsets[-1]], out.label[: out.offsets[-1]], out.offsets)
+    return AnchorSample(out.indices[: out.offsets[-1]], out.labels[: out.offsets[-1]], out.offsets)

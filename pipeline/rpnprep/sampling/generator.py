@@ -12,7 +12,7 @@ import xxhash
 
 from rpnprep.geometry.variants import Key
 from rpnprep.kernels.interface import Array
-from rpnprep.kernels.jit import add, has, kernel, step
+from rpnprep.kernels.jit import add, as_int, has, kernel, step
 
 Purpose = Literal["anchors", "rois", "variant"]
 
@@ -40,7 +40,7 @@ def below(key: np.uint64, position: int, bound: int) -> int:
     bits = (bits ^ (bits >> np.uint64(30))) * MIX_1
     bits = (bits ^ (bits >> np.uint64(27))) * MIX_2
     bits ^= bits >> np.uint64(31)
-    return (np.int64(bits >> np.uint64(32)) * bound) >> 32
+    return (as_int(bits >> np.uint64(32)) * bound) >> 32
 
 
 @step

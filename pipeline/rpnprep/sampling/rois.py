@@ -6,7 +6,7 @@ import numpy as np
 
 from rpnprep.config.layers import RoiTargets
 from rpnprep.kernels.interface import BACKGROUND, FOREGROUND, Array
-from rpnprep.kernels.jit import add, at, bit_set, kernel, lowest_bit
+from rpnprep.kernels.jit import add, as_int, at, bit_set, kernel, lowest_bit
 from rpnprep.sampling.generator import choose
 
 
@@ -36,9 +36,9 @@ def _draw(
             labels[runs[0, image] : runs[0, image + 1]],
             labels[runs[1, image] : runs[1, image + 1]],
         )
-        taken = np.int64(0)
+        taken = as_int(0)
         for label, most in ((FOREGROUND, quota), (BACKGROUND, size)):
-            total = np.int64(0)
+            total = as_int(0)
             for row in range(len(first)):
                 pool[at(total)] = row
                 total += first[row] == label

@@ -46,8 +46,8 @@ def anchor_targets_table(variants: Variants, job: Job, kernels: Kernels) -> tupl
         **spread(DELTAS, matches.fg_deltas, matches.fg_offsets),
         "ignore_index": Lists(matches.ignore_index, matches.ignore_offsets),
         "gt_best_iou": Lists(matches.gt_best_iou, variants.objects.offsets),
-        "sample_index": Lists(sample.index, sample.offsets),
-        "sample_label": Lists(sample.label, sample.offsets),
+        "sample_index": Lists(sample.indices, sample.offsets),
+        "sample_label": Lists(sample.labels, sample.offsets),
     }
     return to_table("anchor_targets", columns), _notes(variants, inside, matches.gt_best_iou)
 

@@ -66,7 +66,7 @@ def roi_targets(
 
 
 def _added_objects(objects: Objects, keys: Array, job: Job) -> tuple[Array, Array, Array]:
-    """Each image's objects, then their jittered copies; their offsets; and each one's object, or -1 if a copy."""
+    """Each image's objects and then their jittered copies; offsets; and each one's object, -1 if a copy."""
     masked = objects.difficult & (job.boxes.difficult == "ignore")
     rows, offsets = ragged.select(objects.offsets, ~masked & (job.roi_targets.add_objects != "off"))
     boxes, image = objects.boxes[rows], ragged.owners(offsets)

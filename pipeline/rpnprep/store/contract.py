@@ -38,7 +38,7 @@ def _settings_page() -> str:
     lines = [
         "# Settings",
         "",
-        "A job is its preset, overridden by the job file, then by `--set key=value`, then by the named options.",
+        "A job is its preset, overridden by the job file, by `--set key=value`, and last by named options.",
         "An unknown key or a value out of range is an error. Relative paths start at the current folder.",
         "`make schemas` generates this page and `schemas/job.json`, which has the ranges.",
         "",

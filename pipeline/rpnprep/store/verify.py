@@ -16,6 +16,10 @@ from rpnprep.store.manifest import Manifest
 
 DAMAGED = f"{PRIVATE}/damaged.json"
 
+# A local output up to this size is checked whole on opening. Any other has its sizes checked then, and
+# each page as it is read.
+CHECK_WHOLE_BYTES = 256 << 20
+
 
 class Fault(NamedTuple):
     file: str
@@ -51,7 +55,21 @@ def found_damaged(location: Location) -> set[str]:
     return set()
 
 
-def check_receipt(location: Location, name: str, content: bytes, manifest: Manifest) -> Fault | None:
+def require_sound(location: Location, manifest: Manifest) -> None:
+    """The quick check that comes before reading. Raises OutputError, saying what is wrong."""
+    if manifest.state != "complete":
+        raise OutputError(f"{location.label} is {manifest.state}; run its job again to complete it")
+    sizes = files.list_files(location)
+    whole = location.is_local and sum(each.size for each in manifest.files.values()) <= CHECK_WHOLE_BYTES
+    for name, receipt in manifest.files.items():
+        if name not in sizes:
+            raise OutputError(f"{location.label} is damaged: {name} is missing")
+        doubted = whole or sizes[name] != receipt.size
+        if doubted and (fault := _check_receipt(location, name, location.read(name) or b"", manifest)):
+            raise OutputError(fault.detail)
+
+
+def _check_receipt(location: Location, name: str, content: bytes, manifest: Manifest) -> Fault | None:
     """Whether a file is, byte for byte, the one that the manifest lists."""
     receipt = manifest.files.get(name)
     if receipt and (receipt.size, receipt.checksum) == (len(content), files.checksum(content)):
@@ -77,7 +95,7 @@ def _check_shard(
             content = location.read(name) if name in present else None
             fault = None
             if content is not None:
-                fault = check_receipt(location, name, content, manifest)
+                fault = _check_receipt(location, name, content, manifest)
                 try:
                     tables[name] = ShardFile(location, name, content).read()
                 except Damaged as error:

@@ -13,7 +13,7 @@ from rpnprep.kernels.cpu.boxes import ZERO, Box, area, intersection, iou, length
 from rpnprep.kernels.cpu.coder import encode_box
 from rpnprep.kernels.cpu.windows import anchor_at, axes, index_at, needed_area, sure_iou, window
 from rpnprep.kernels.interface import AnchorMatches, AnchorRule, Array, Coder, Grids, Objects, Real
-from rpnprep.kernels.jit import add, at, bit_set, kernel, lowest_bit, step
+from rpnprep.kernels.jit import add, as_int, at, bit_set, kernel, lowest_bit, step
 
 NEAR = 1  # at least the background threshold with some object
 STRONG = 2  # at least the foreground threshold
@@ -90,10 +90,10 @@ def _claim(ties: Array, gt: int, claim: bool, mask: bool, marks: Marks) -> None:
         if max(tie, ~tie) < max(first, ~first):
             first = tie
         if claim and tie >= 0:
-            _mark(marks, np.int64(tie), CLAIMED)
+            _mark(marks, as_int(tie), CLAIMED)
             marks.claimer[tie] = gt
     if mask and first >= 0:
-        _mark(marks, np.int64(first), MASKED)
+        _mark(marks, as_int(first), MASKED)
 
 
 @step
@@ -101,7 +101,7 @@ def _cover(base: Array, planes: Array, box: Box, rule: AnchorRule, marks: Marks)
     """Add one don't-care area's share of each anchor that it touches."""
     for shape in range(len(planes)):
         plane, cell = planes[shape], load(base, shape)
-        x, y = axes(cell, plane, box, rule.offset, np.bool_(False))
+        x, y = axes(cell, plane, box, rule.offset, False)
         (left, right), (top, bottom) = window(x, np.float64(0)), window(y, np.float64(0))
         for row in range(top, bottom):
             for col in range(left, right):
@@ -114,7 +114,7 @@ def _cover(base: Array, planes: Array, box: Box, rule: AnchorRule, marks: Marks)
 @step
 def _anchor(base: Array, planes: Array, index: int) -> Box:
     shape = 0  # the first of the anchor's level
-    while index >= index_at(planes[shape], np.int64(planes[shape].rows), 0):
+    while index >= index_at(planes[shape], as_int(planes[shape].rows), 0):
         shape += planes[shape].per_cell
     plane = planes[shape]
     cell, within = divmod(index - plane.first, plane.per_cell)
@@ -185,7 +185,7 @@ def _match(
     out: AnchorMatches,
 ) -> tuple[int, int, int]:
     """Match images from `start` while `out` surely has room. Returns the next image and the room used."""
-    image, ends = start, (np.int64(0), np.int64(0))
+    image, ends = start, (as_int(0), as_int(0))
     while image < len(grids.planes) and max(ends[0], ends[1]) + len(marks.flags) < len(out.fg_index):
         planes, first, last = grids.planes[image], objects.offsets[image], objects.offsets[image + 1]
         for gt in range(first, last):
@@ -216,7 +216,8 @@ def match_anchors(grids: Grids, objects: Objects, rule: AnchorRule, coder: Coder
     flat_grids = grids._replace(base=grids.base.ravel())
     flat_objects = objects._replace(boxes=objects.boxes.ravel(), areas=objects.areas.ravel())
 
-    start, parts = 0, []
+    start = 0
+    parts: list[list[Array]] = []
     while start < images or not parts:
         stop, fg, ignored = _match(start, flat_grids, flat_objects, rule, coder, marks, out)
         for offsets in fg_offsets, ignore_offsets:

@@ -15,7 +15,7 @@ TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 
 @step
 def exp(x: Real) -> Real:
-    """exp in float64, rounded to float32. Unlike the C library's, it vectorises and is the same everywhere."""
+    """exp in float64, rounded to float32. Unlike libm's, it vectorises and is the same everywhere."""
     wide = max(np.float64(x), -80.0)  # the result stays a normal float32
     doublings = np.rint(wide * LOG2_E)
     rest = wide - doublings * LN2

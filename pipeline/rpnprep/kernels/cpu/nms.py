@@ -15,7 +15,7 @@ import numpy as np
 
 from rpnprep.kernels.cpu.boxes import ZERO, Box, iou, length, load, store
 from rpnprep.kernels.interface import NO_LIMIT, Array, Real
-from rpnprep.kernels.jit import at, kernel, lowest_bit, step
+from rpnprep.kernels.jit import as_int, at, kernel, lowest_bit, step
 
 BINS = 64
 WORDS = 8  # of one bin's set in one block: a cache line
@@ -44,7 +44,7 @@ class Frame(NamedTuple):
 @step
 def rank_key(score: Real, position: int) -> int:
     """An integer that sorts by descending score, then by ascending position, which is its low half."""
-    bits = np.int64(np.float32(score + ZERO).view(np.int32))  # adding 0 turns -0.0 into 0.0
+    bits = as_int(np.float32(score + ZERO).view(np.int32))  # adding 0 turns -0.0 into 0.0
     return ~(bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | position
 
 
@@ -64,7 +64,7 @@ def _size_bin(side: float, frame: Frame) -> int:
 def _frame(boxes: Array, order: Array, strips: int, offset: Real) -> Frame:
     left, top, right, bottom, longest = np.inf, np.inf, -np.inf, -np.inf, 0.0
     for row in order:
-        x1, y1, x2, y2 = load(boxes, np.int64(row))
+        x1, y1, x2, y2 = load(boxes, as_int(row))
         x, y = np.float64(x1) + x2, np.float64(y1) + y2
         left, top, right, bottom = min(left, x), min(top, y), max(right, x), max(bottom, y)
         longest = max(longest, np.float64(max(length(x1, x2, offset), length(y1, y2, offset))))
@@ -123,7 +123,7 @@ def _suppress(
     for row in order:
         if kept == len(keep):
             break
-        box = load(boxes, np.int64(row))
+        box = load(boxes, as_int(row))
         x, y = np.float64(box[0]) + box[2], np.float64(box[1]) + box[3]
         width, height = np.float64(length(box[0], box[2], offset)), np.float64(length(box[1], box[3], offset))
         first_group = levels[at(row)] * strips

@@ -1,5 +1,7 @@
 """Label boxes by their best IoU with their image's objects. The inner loops run over boxes, and vectorise."""
 
+from typing import Any
+
 import numpy as np
 
 from rpnprep.kernels.cpu.boxes import ZERO, area, intersection, iou, load
@@ -21,7 +23,8 @@ def _match(
         first = objects.offsets[image]
         for gt in range(first, objects.offsets[image + 1]):
             box, number = load(objects.boxes, gt), np.int32(gt - first)
-            highest = 0  # as an integer: those order like non-negative floats, and their maximum vectorises
+            # As an integer: those order like non-negative floats, and their maximum vectorises.
+            highest: Any = np.int32(0)
             for row in range(count):
                 overlap = iou(load(own, row), box, rule.offset)
                 highest = max(highest, np.float32(overlap).view(np.int32))
