@@ -119,13 +119,13 @@ class Record:
 
     def anchor_labels(self) -> Array:
         """(K,) int8, before sampling: 1 foreground, 0 background, -1 neither."""
-        row, labels = self._row("anchor_targets"), inside_mask(self._grids, 0).view(np.int8) - np.int8(1)
+        row, labels = self.row("anchor_targets"), inside_mask(self._grids, 0).view(np.int8) - np.int8(1)
         labels[row["ignore_index"]], labels[row["fg_index"]] = -1, 1
         return labels
 
     def anchor_sample(self, epoch: int | None = None) -> SparseAnchorTargets:
         """An epoch's draw of anchors, sparse. Epoch 0's is the stored one."""
-        row, (index, labels) = self._row("anchor_targets"), self._draw_anchors(epoch)
+        row, (index, labels) = self.row("anchor_targets"), self._draw_anchors(epoch)
         fg, deltas = labels.view(bool), np.zeros((len(index), 4), np.float32)
         deltas[fg] = _stacked(row, DELTAS)[row["fg_index"].searchsorted(index[fg])]
         return SparseAnchorTargets(index, labels, deltas, dense.outside_weights(labels, self._context.job))
@@ -135,13 +135,13 @@ class Record:
 
         Every anchor that is foreground before sampling has its deltas; the others have 0.
         """
-        row, job = self._row("anchor_targets"), self._context.job
+        row, job = self.row("anchor_targets"), self._context.job
         regression = row["fg_index"], _stacked(row, DELTAS)
         return dense.dense_anchor_targets(row["num_anchors"], *self._draw_anchors(epoch), *regression, job)
 
     def proposals(self) -> tuple[Array, Array]:
         """(P, 4) boxes and (P,) scores, best first."""
-        row = self._row("proposals")
+        row = self.row("proposals")
         return _stacked(row, BOX), row["score"].copy()
 
     def roi_sample(self, epoch: int | None = None) -> SparseRoiTargets:
@@ -176,7 +176,8 @@ class Record:
     def _grids(self) -> Grids:
         return image_grids(self._context.job, self.resized_height, self.resized_width)
 
-    def _row(self, stage: str) -> Row:
+    def row(self, stage: str) -> Row:
+        """This variant's stored row of a table, by column. Raises LookupError if it has none."""
         if stage not in self._context.tables:
             raise LookupError(f"this output has no {stage}, because it was made without an RPN")
         row = self._rows[stage] = self._rows.get(stage) or self._load(stage)
@@ -191,7 +192,7 @@ class Record:
         )
 
     def _draw_anchors(self, epoch: int | None) -> tuple[Array, Array]:
-        row = self._row("anchor_targets")
+        row = self.row("anchor_targets")
         fg, ignored = row["fg_index"].copy(), row["ignore_index"].copy()  # Numba compiles anew for read-only
         pools = AnchorPools(fg, whole(fg), ignored, whole(ignored))
         sample = draw_anchors(
