@@ -47,7 +47,8 @@ schemas: .venv/.installed
 	$(BIN)/python -m rpnprep.store.contract .
 
 bench: .venv/.bench
-	$(BIN)/python -m benchmarks $(call option,--data,DATA) $(call option,--maps,MAPS) $(ARGS)
+	$(BIN)/python -m benchmarks $(call option,--data,DATA) $(call option,--maps,MAPS) \
+		$(call option,--fpn-maps,FPN_MAPS) $(ARGS)
 
 # It looks for the GPU before it installs torch. The sanitizer needs CuPy's pool off, which test_memory.py tests.
 gpu-check: .venv/.installed
@@ -58,7 +59,8 @@ gpu-check: .venv/.installed
 		RPNPREP_TEST_NO_POOL=1 compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no \
 		$(BIN)/python -m pytest -q -m "cuda and not full" tests/kernels --ignore tests/kernels/cuda/test_memory.py \
 		|| exit; done; else echo "compute-sanitizer is not on the PATH, so memcheck and racecheck were not run"; fi
-	$(BIN)/python -m benchmarks.gpu $(call option,--data,DATA) $(call option,--maps,MAPS) $(ARGS)
+	$(BIN)/python -m benchmarks.gpu $(call option,--data,DATA) $(call option,--maps,MAPS) \
+		$(call option,--fpn-maps,FPN_MAPS) $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
