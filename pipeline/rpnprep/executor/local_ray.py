@@ -1,6 +1,7 @@
 """Start a Ray that stays on this machine and contacts nothing."""
 
 import os
+import secrets
 import sys
 from typing import Any
 from unittest import mock
@@ -13,11 +14,9 @@ def start_local_ray(cpus: int, gpus: int, **options: Any) -> None:
     process asks the cloud metadata addresses and sends a report. Ray has no switch for it, so a private
     method is skipped; the package bounds Ray's version, and a test traces every connection.
     """
-    settings = {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    }  # the latter: loopback
-    os.environ.update(settings)
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system, this picks the loopback address
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))  # or Ray leaves one in the home folder
     imported_before = "ray" in sys.modules
     import ray
     from ray._private import node, ray_constants

@@ -36,6 +36,9 @@ class MapsFolder:
             f"{f'{short_side}/' if self.by_side else ''}{entry.image_id}{'.flipped' if flipped else ''}.npz"
         )
 
+    def prepare(self) -> None:
+        """Each file is checked as it is read."""
+
     def maps(self, requests: Sequence[Request], device: str) -> list[list[LevelMaps] | Rejection]:
         answers: list[list[LevelMaps] | Rejection] = []
         for request in requests:

@@ -22,6 +22,9 @@ class PicturesOnly:
     def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str | None:
         return entry.picture
 
+    def prepare(self) -> None:
+        """There is nothing to load."""
+
     def maps(self, requests: Sequence[Request], device: str) -> list[list[LevelMaps] | Rejection]:
         faults: dict[bytes, Rejection] = {}
         for content in {request.content for request in requests}:

@@ -1,0 +1,49 @@
+"""python -m benchmarks [SUITE]... [--data VOC] [--maps DIR] [--fpn-maps DIR]"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+os.environ["OMP_NUM_THREADS"] = "1"  # before any library starts its threads
+
+import pyarrow as pa
+
+from benchmarks import command, layers, reading, scale, stages
+from benchmarks.inputs import Inputs
+
+SUITES = {
+    "stages": stages.run,
+    "layers": layers.run,
+    "reader": reading.run,
+    "command": command.run,
+    "crowd": scale.crowd,
+    "workers": command.workers,
+    "scale": scale.run,
+}
+
+parser = argparse.ArgumentParser(
+    prog="python -m benchmarks", description="Outputs are checked equal before timing."
+)
+parser.add_argument(
+    "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default: all but scale"
+)
+parser.add_argument("--data", type=Path, help="a VOC folder; default: generated annotations")
+parser.add_argument("--maps", type=Path, help="one-level maps of some of its images; default: generated")
+parser.add_argument("--fpn-maps", type=Path, help="five-level maps likewise")
+arguments = parser.parse_args()
+if unknown := set(arguments.suites) - SUITES.keys():
+    parser.error(f"no suite named {', '.join(unknown)}")
+if (arguments.maps or arguments.fpn_maps) and not arguments.data:
+    parser.error("maps need the --data that they belong to")
+
+pa.set_cpu_count(1)
+with tempfile.TemporaryDirectory() as scratch:
+    inputs = Inputs(Path(scratch), arguments.data, arguments.maps, arguments.fpn_maps)
+    print(
+        f"Data: {inputs.data or 'generated'}; maps: {inputs.maps or 'generated'}, {inputs.fpn_maps or 'generated'}"
+    )
+    for name in arguments.suites or [name for name in SUITES if name != "scale"]:
+        print(f"\n{name}")
+        for row in SUITES[name](inputs):
+            print(row, flush=True)

@@ -1,0 +1,172 @@
+"""What the benchmarks run on: real VOC files and RPN maps when given, else generated look-alikes."""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rpnprep.config import Job, make_job
+from rpnprep.datasets import Entry, Reading, open_dataset, read_input, resolve_classes
+from rpnprep.datasets.classes import VOC_CLASSES
+from rpnprep.geometry.grids import level_shapes, list_anchors, make_grids
+from rpnprep.geometry.variants import Variants, make_variants
+from rpnprep.kernels import kernels_for, rules
+from rpnprep.kernels.interface import Array, Grids, LevelMaps
+from rpnprep.rpn.layout import check_maps
+
+Outputs = list[tuple[Array, Array]]  # one image's raw scores and deltas, for each level
+
+# torchvision's rules on the classic network's grid, so that both sides do the same work with the same result.
+ONE_LEVEL: dict[str, Any] = {
+    "preset": "torchvision",
+    "image": {
+        "short_sides": 600,
+        "max_side": 1000,
+        "pad_to": 1,
+        "scale_rule": "rounded_cap",
+        "rounding": "half_even",
+    },
+    "anchors": {"strides": 16, "scales": [8, 16, 32], "grid": "floor", "step": "stride"},
+    "rpn": {"layout": "nhwc", "scores": "pairs"},
+    "proposals": {"train_pre_nms": 12000, "test_pre_nms": 6000, "test_post_nms": 300},
+}
+FPN: dict[str, Any] = {"preset": "torchvision"}
+
+
+class Batch(NamedTuple):
+    """Unflipped images with their RPN outputs."""
+
+    job: Job
+    variants: Variants
+    grids: Grids
+    outputs: list[Outputs]
+
+    def maps(self) -> list[list[LevelMaps]]:
+        return [
+            check_maps(own, level_shapes(self.grids, n), self.job.rpn) for n, own in enumerate(self.outputs)
+        ]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    scratch: Path
+    data: Path | None = None  # a VOC folder with a trainval split
+    maps: Path | None = None  # one-level maps of some of its images, in the tffrcnn preset's layout
+    fpn_maps: Path | None = None  # five-level maps, in the torchvision preset's
+
+    @property
+    def voc(self) -> Path:
+        if self.data is None and not (self.scratch / "voc").exists():
+            write_voc(self.scratch / "voc", 5011)
+        return self.data or self.scratch / "voc"
+
+    def variants(self, settings: dict[str, Any], images: int) -> tuple[Job, Variants]:
+        """The first `images` of the data set."""
+        job = make_job(settings | {"data.root": str(self.voc)})
+        return job, _variants(job, open_dataset(job.data).entries[:images])
+
+    def batch(self, settings: dict[str, Any], images: int) -> Batch:
+        job = make_job(settings | {"data.root": str(self.voc), "image.flip": False})
+        folder, entries = (
+            self.maps if len(job.anchors.strides) == 1 else self.fpn_maps,
+            open_dataset(job.data).entries,
+        )
+        if folder:
+            entries = [entry for entry in entries if (folder / f"{entry.image_id}.npz").exists()]
+        variants = _variants(job, entries[:images])
+        grids, rng = make_grids(job, variants.resized), np.random.default_rng(0)
+        outputs = [
+            _load(folder / f"{key[0]}.npz") if folder else imitate_rpn(job, variants, grids, n, rng)
+            for n, key in enumerate(variants.keys)
+        ]
+        return Batch(job, variants, grids, outputs)
+
+    def with_maps(self, images: int) -> tuple[Path, Path]:
+        """A VOC folder and its one-level maps, plain and flipped: 32 images' files under `images` names."""
+        root, maps = self.scratch / f"repeated-{images}", self.scratch / f"maps-{images}"
+        if not root.exists():
+            batch = self.batch(ONE_LEVEL, 32)
+            (root / "Annotations").mkdir(parents=True)
+            maps.mkdir()
+            for n in range(images):
+                original = n % len(batch.outputs)
+                shutil.copy(
+                    self.voc / batch.variants.records[original].annotation, root / f"Annotations/{n:07d}.xml"
+                )
+                for suffix, step in (".npz", 1), (".flipped.npz", -1):
+                    if n == original:
+                        scores, deltas = (each[:, :, ::step] for each in batch.outputs[n][0])
+                        signs = np.tile(np.float32([step, 1, 1, 1]), deltas.shape[3] // 4)
+                        np.savez(maps / f"{n:07d}{suffix}", scores_0=scores, deltas_0=deltas * signs)
+                    else:
+                        shutil.copy(maps / f"{original:07d}{suffix}", maps / f"{n:07d}{suffix}")
+        return root, maps
+
+
+@cache
+def _classes(job: Job) -> tuple[str, ...]:
+    return resolve_classes(open_dataset(job.data), job.data, (), ())
+
+
+def _variants(job: Job, entries: list[Entry]) -> Variants:
+    reading, root = Reading(job, _classes(job)), open_dataset(job.data).root
+    records = (reading.record(read_input(root, entry))[0] for entry in entries)
+    return make_variants([record for record in records if record], job)[0]
+
+
+def _load(file: Path) -> Outputs:
+    with np.load(file) as archive:
+        levels = range(len(archive.files) // 2)
+        return [(archive[f"scores_{n}"], archive[f"deltas_{n}"].astype(np.float32)) for n in levels]
+
+
+def write_voc(root: Path, images: int, objects: int | None = None) -> None:
+    """Annotations with about VOC 2007's image sizes, object sizes and, unless given, objects an image."""
+    rng = np.random.default_rng(0)
+    (root / "Annotations").mkdir(parents=True)
+    for image in range(images):
+        size = [(500, 375), (500, 333), (375, 500), (500, int(rng.integers(250, 501)))][rng.integers(4)]
+        parts = [f"<annotation><size><width>{size[0]}</width><height>{size[1]}</height></size>"]
+        parts += _objects(rng, size, objects or int(rng.geometric(1 / 3.1)))
+        (root / f"Annotations/{image:07d}.xml").write_text("\n".join([*parts, "</annotation>"]))
+
+
+def _objects(rng: np.random.Generator, size: tuple[int, int], count: int) -> Iterator[str]:
+    sides = (
+        np.exp(rng.normal(4.8, 0.8, (count, 1)) + rng.normal(0, 0.3, (count, 2))).clip(8, size) - 1
+    ).astype(int)
+    corners = rng.integers(1, np.array(size) - sides + 1)
+    for (x, y), (width, height), name in zip(corners, sides, rng.choice(VOC_CLASSES, count), strict=True):
+        box = f"<xmin>{x}</xmin><ymin>{y}</ymin><xmax>{x + width}</xmax><ymax>{y + height}</ymax>"
+        yield f"<object><name>{name}</name><difficult>{rng.random() < 0.2:d}</difficult><bndbox>{box}</bndbox></object>"
+
+
+def imitate_rpn(job: Job, variants: Variants, grids: Grids, image: int, rng: np.random.Generator) -> Outputs:
+    """Maps that cluster as a trained RPN's do: anchors on an object score high, and move towards it."""
+    kernels, anchors = kernels_for("cpu"), list_anchors(grids, image)
+    objects = variants.take(np.array([image])).objects
+    matches = kernels.match_rois(anchors, np.array([0, len(anchors)]), objects, rules.roi_rule(job))
+    towards = kernels.encode(anchors, objects.boxes[matches.gt], rules.anchor_coder(job))
+    deltas = (towards * np.minimum(2 * matches.iou, 0.9)[:, None] + rng.normal(0, 0.1, towards.shape)).astype(
+        "f4"
+    )
+    # Evenly spaced in the order of a noisy IoU, since peers leave the order of equal scores open.
+    ranks = (matches.iou + rng.normal(0, 0.1, len(anchors))).argsort().argsort()
+    scores = ((ranks + 0.5) / len(ranks)).astype(np.float32)
+
+    outputs, start = [], 0
+    for rows, cols, per_cell in level_shapes(grids, image):
+        own = slice(start, start := start + rows * cols * per_cell)
+        level = (
+            np.stack([1 - scores[own], scores[own]], axis=1)
+            if job.rpn.scores == "pairs"
+            else 8 * scores[own] - 6
+        )
+        pair = level.reshape(1, rows, cols, -1), deltas[own].reshape(1, rows, cols, -1)
+        axes = (0, 1, 2, 3) if job.rpn.layout == "nhwc" else (0, 3, 1, 2)
+        outputs.append((pair[0].transpose(axes).copy(), pair[1].transpose(axes).copy()))
+    return outputs
