@@ -1,8 +1,10 @@
-"""Settings that say where RPN maps come from and how they are laid out."""
+"""Settings that say where RPN maps come from, how they are laid out, and what a model is fed."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from rpnprep.config.section import Section
+from pydantic import Field
+
+from rpnprep.config.section import Positive, Section
 
 
 class Rpn(Section):
@@ -12,3 +14,17 @@ class Rpn(Section):
     """The axis order of the maps."""
     scores: Literal["pairs", "halves", "logits"] = "pairs"
     """Softmax probabilities as (A, 2) `pairs` or (2, A) `halves`, or one logit an anchor."""
+    input_layout: Literal["nchw", "nhwc"] = "nchw"
+    """The axis order of the pictures that a model takes."""
+    channels: Literal["rgb", "bgr"] = "rgb"
+    """The order of their colours."""
+    mean: tuple[float, float, float] = (123.675, 116.28, 103.53)
+    """Taken from pixel values of 0 to 255, in the order of `channels`. The default is ImageNet's."""
+    std: tuple[Positive, Positive, Positive] = (58.395, 57.12, 57.375)
+    """What they are then divided by."""
+    batch_size: Annotated[int, Field(gt=0, le=256)] = 1
+    """Pictures of one padded size that a model takes at once. More than 1 pays only on a GPU."""
+    checkpoint: str | None = None
+    """A file of PyTorch weights for `torchvision:NAME` or `module:callable`."""
+    backbone_dir: str | None = None
+    """A folder with the `model.safetensors` of `builtin`'s backbone. Without it, that is downloaded."""

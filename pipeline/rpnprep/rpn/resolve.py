@@ -1,30 +1,103 @@
-"""From `rpn.source` to a source of maps, refusing before any work one that cannot serve the job."""
+"""From `rpn.source` to a source of maps, refusing before any work one that cannot serve the job.
+
+Every run comes through here, even one with nothing to do, so no model is loaded: see `Source.prepare`.
+"""
 
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 from rpnprep.config import Job
+from rpnprep.datasets import read_input
 from rpnprep.datasets.record import Dataset
 from rpnprep.errors import UsageError
 from rpnprep.rpn.folder import MapsFolder
+from rpnprep.rpn.models import shipped, torchvision_model
+from rpnprep.rpn.models.fitting import misfit
+from rpnprep.rpn.models.model import Model
+from rpnprep.rpn.models.onnx_file import OnnxFile
+from rpnprep.rpn.models.python_callable import PythonCallable
+from rpnprep.rpn.models.running import ModelSource
 from rpnprep.rpn.source import Source
 
 
 class Choice(NamedTuple):
     source: Source | None
-    why_none: str = ""
+    why_none: str = ""  # completes "Anchor targets only, because ..."
 
 
 def resolve_rpn(job: Job, dataset: Dataset) -> Choice:
     name = job.rpn.source
     if name is None:
-        return Choice(None, "no RPN was named")
+        return _default(job, dataset)
     if name.lower() == "none":
         return Choice(None, "the RPN is none")
-    if os.path.isdir(os.path.expanduser(name)):
-        return Choice(_folder(Path(os.path.abspath(os.path.expanduser(name))), job, dataset))
-    raise UsageError(f"rpn.source: {name!r} is not a folder of maps")
+    if name.lower() != "builtin" and os.path.isdir(os.path.expanduser(name)):
+        return Choice(_folder(_absolute(name), job, dataset))
+    model = _named(name, job)
+    if not _has_pictures(dataset):
+        raise UsageError(f"the RPN {name} needs pictures, and {dataset.root} has none of this split's")
+    return Choice(ModelSource.of(model, job, dataset.root))
+
+
+def _default(job: Job, dataset: Dataset) -> Choice:
+    if not shipped.BUILTIN.exists():
+        return Choice(None, "no RPN was named")
+    if difference := misfit(job, shipped.PRESET):
+        return Choice(None, f"no RPN was named and the built-in one is for other anchors ({difference})")
+    if not _has_pictures(dataset):
+        return Choice(None, "the data set has no pictures for an RPN to run on")
+    model = _shipped(shipped.SAMPLE if dataset.is_sample else shipped.BUILTIN, job)
+    return Choice(ModelSource.of(model, job, dataset.root))
+
+
+def _named(name: str, job: Job) -> Model:
+    module, _, attribute = name.partition(":")
+    if name.lower() == "builtin":
+        _require_anchors(name, job, shipped.PRESET)
+        return _shipped(shipped.BUILTIN, job)
+    if name.lower().endswith(".onnx"):
+        _refuse_checkpoint(name, job)
+        return OnnxFile(name, job.rpn, _absolute(name))
+    checkpoint = _absolute(job.rpn.checkpoint) if job.rpn.checkpoint else None
+    if module == "torchvision":
+        if attribute not in (known := torchvision_model.ARCHITECTURES):
+            raise UsageError(f"rpn.source: torchvision: takes {' or '.join(known)}, not {attribute!r}")
+        _require_anchors(name, job, torchvision_model.PRESET)
+        return torchvision_model.TorchvisionModel(name, job.rpn, attribute, checkpoint)
+    if all(part.isidentifier() for part in f"{module}.{attribute}".split(".")):
+        return PythonCallable(name, job.rpn, os.getcwd(), checkpoint)
+    raise UsageError(
+        f"rpn.source: {name!r} is not a folder of maps, an .onnx file, torchvision:NAME, module:callable, "
+        "builtin or none"
+    )
+
+
+def _shipped(path: Path, job: Job) -> Model:
+    _refuse_checkpoint(shipped.NAMES[path], job)
+    return shipped.shipped(path, job, _absolute(job.rpn.backbone_dir) if job.rpn.backbone_dir else None)
+
+
+def _require_anchors(name: str, job: Job, preset: str) -> None:
+    if difference := misfit(job, preset):
+        raise UsageError(f"the RPN {name} needs the anchors of the preset {preset}, but {difference}")
+
+
+def _refuse_checkpoint(name: str, job: Job) -> None:
+    if job.rpn.checkpoint:
+        raise UsageError(f"rpn.checkpoint is for torchvision:NAME and module:callable, not for {name}")
+
+
+def _has_pictures(dataset: Dataset) -> bool:
+    """Listing knows only that a VOC file may name a picture of another stem. Reading the file settles it."""
+    may_name_one = (entry for entry in dataset.entries if entry.picture_folder is not None)
+    return any(entry.picture for entry in dataset.entries) or any(
+        read_input(dataset.root, entry).picture for entry in may_name_one
+    )
+
+
+def _absolute(name: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(name)))
 
 
 def _folder(root: Path, job: Job, dataset: Dataset) -> MapsFolder:

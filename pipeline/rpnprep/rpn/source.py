@@ -41,5 +41,8 @@ class Source(Protocol):
     def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str | None:
         """The one file that a variant's maps are made from. The stage reads it, and fingerprints it."""
 
+    def prepare(self) -> None:
+        """The costly checks, made once before any maps are asked for. Raises UsageError."""
+
     def maps(self, requests: Sequence[Request], device: str) -> list[list[LevelMaps] | Rejection]:
         """Checked maps for each request, or why there are none. A model loads once per process."""

@@ -1,0 +1,1 @@
+"""Networks as the RPN. Each kind is a `model.Model`, and `running.ModelSource` runs any of them."""
