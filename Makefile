@@ -12,12 +12,12 @@ quoted = '$(subst ','\'',$(value $1))'
 given = $(if $(filter command line,$(origin $1)),$(value $1))
 option = $(if $(call given,$2),$1=$(call quoted,$2))
 flag = $(if $(filter-out 0 no false,$(call given,$2)),$1)
-unexport DATASET DATA SPLIT OUT RPN PRESET DEVICE WORKERS ADDRESS SHARDS
+unexport DATASET DATA SPLIT OUT RPN PRESET DEVICE WORKERS ADDRESS SHARDS EPOCHS
 
 # What `make download` fetched is the default data of the voc job.
 DOWNLOADED = $(if $(and $(filter voc,$(value DATASET)),$(wildcard data/VOCdevkit)),--data=data/VOCdevkit)
 
-.PHONY: install precompute download test test-full lint schemas bench gpu-check
+.PHONY: install precompute download train test test-full lint schemas bench gpu-check
 
 install: .venv/.installed
 
@@ -31,11 +31,21 @@ precompute: .venv/.installed
 download: .venv/.installed
 	@$(BIN)/rpnprep download voc
 
+# The whole loop, on the sample unless DATA is given: anchor targets, an RPN, its proposals, a detection head.
+train: LOOP = $(if $(call given,OUT),$(call quoted,OUT),out/train)
+train: RUN = $(BIN)/rpnprep run jobs/$(call quoted,DATASET).toml $(call option,--data,DATA) \
+	$(call option,--split,SPLIT) $(call option,--workers,WORKERS) $(call flag,--replace,REPLACE) --out=$(LOOP)/shards
+train: .venv/.train
+	@$(RUN) --rpn=none
+	@$(BIN)/python -m examples.train rpn $(LOOP)/shards $(LOOP) $(call option,--epochs,EPOCHS)
+	@$(RUN) --rpn=$(LOOP)/rpn.onnx
+	@$(BIN)/python -m examples.train head $(LOOP)/shards $(LOOP) $(call option,--epochs,EPOCHS)
+
 test: .venv/.test
 	$(BIN)/pytest -n 2 -m "not full" $(ARGS)
 
 # The tests that need torch, the reference data (RPNPREP_TEST_DATA), a server or minutes.
-test-full: .venv/.test .venv/.bench
+test-full: .venv/.test .venv/.bench .venv/.train
 	$(BIN)/pytest -m full $(ARGS)
 
 lint: .venv/.test

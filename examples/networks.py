@@ -1,0 +1,99 @@
+"""The RPN: a backbone, a 3 x 3 convolution, and 1 x 1 heads for scores and deltas.
+
+N is the batch, H and W the picture's size, and A the anchors of one cell.
+"""
+
+import logging
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+STRIDE = 16
+MOBILENET = "mobilenetv3_large_100.ra_in1k"
+
+Features = tuple[Tensor, Tensor]  # at strides 16 and 32, each side rounded up
+
+
+def _conv(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, 3, stride, padding=dilation, dilation=dilation, bias=False)
+    # A step sees one picture, which is too few for batch statistics.
+    return nn.Sequential(conv, nn.GroupNorm(4, outputs), nn.ReLU())
+
+
+class Tiny(nn.Module):
+    """Learns the sample's drawings from scratch in seconds. It is too small for photographs."""
+
+    channels, head_width = (32, 32), 32
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fine = nn.Sequential(nn.AvgPool2d(4, ceil_mode=True), _conv(3, 16, 2), _conv(16, 32, 2))
+        self.coarse = nn.Sequential(_conv(32, 32, 2), _conv(32, 32))
+
+    def forward(self, pictures: Tensor) -> Features:
+        fine = self.fine(pictures)
+        return fine, self.coarse(fine)
+
+
+class MobileNet(nn.Module):
+    """Pretrained on ImageNet, and frozen."""
+
+    channels, head_width = (112, 960), 96
+
+    def __init__(self) -> None:
+        import timm
+
+        super().__init__()
+        logging.getLogger("timm").setLevel(logging.ERROR)  # or it warns that the classifier goes unused
+        self.body = timm.create_model(MOBILENET, pretrained=True, features_only=True, out_indices=(3, 4))
+        self.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> "MobileNet":
+        """Its batch statistics stay as they were published."""
+        return super().train(False)
+
+    def forward(self, pictures: Tensor) -> Features:
+        fine, coarse = self.body(pictures)
+        return fine, coarse
+
+
+BACKBONES: dict[str, type[Tiny | MobileNet]] = {"tiny": Tiny, "mobilenet": MobileNet}
+
+
+class Rpn(nn.Module):
+    def __init__(self, backbone: str, anchors_a_cell: int) -> None:
+        super().__init__()
+        self.backbone_name, self.backbone = backbone, BACKBONES[backbone]()
+        (fine, coarse), width = self.backbone.channels, self.backbone.head_width
+        self.fine = nn.Sequential(nn.Conv2d(fine, width, 1), nn.GroupNorm(4, width))
+        self.coarse = nn.Sequential(nn.Conv2d(coarse, width, 1), nn.GroupNorm(4, width), nn.ReLU())
+        self.context = _conv(width, width, dilation=2)  # so that a cell sees the edges of large anchors
+        self.conv = _conv(width, width)
+        self.scores = nn.Conv2d(width, anchors_a_cell, 1)
+        self.deltas = nn.Conv2d(width, 4 * anchors_a_cell, 1)
+        for head in (self.scores, self.deltas):
+            nn.init.normal_(head.weight, std=0.01)
+            nn.init.zeros_(head.bias)
+
+    def merge(self, features: Features) -> Tensor:
+        """Both strides as one (N, head_width, ceil(H / 16), ceil(W / 16)) map."""
+        fine, coarse = self.fine(features[0]), self.coarse(features[1])
+        coarse = functional.interpolate(coarse + self.context(coarse), scale_factor=2.0, mode="bilinear")
+        return torch.relu(fine + coarse[:, :, : fine.shape[2], : fine.shape[3]])
+
+    def forward(self, features: Features) -> tuple[Tensor, Tensor]:
+        """(N, A, rows, columns) logits and (N, 4A, rows, columns) deltas, from the backbone's features."""
+        hidden = self.conv(self.merge(features))
+        return self.scores(hidden), self.deltas(hidden)
+
+    def save(self, path: Path) -> None:
+        torch.save((self.backbone_name, self.scores.out_channels, self.state_dict()), path)
+
+    @classmethod
+    def load(cls, path: Path) -> "Rpn":
+        backbone, anchors_a_cell, weights = torch.load(path, weights_only=True)
+        network = cls(backbone, anchors_a_cell)
+        network.load_state_dict(weights)
+        return network.eval()

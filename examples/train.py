@@ -1,0 +1,47 @@
+"""Train an RPN, or then a detection head, from rpnprep's shards."""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+import rpnprep
+from examples.export import export
+from examples.networks import BACKBONES, Rpn
+from examples.train_head import train_head
+from examples.train_rpn import train_rpn
+from rpnprep.errors import RpnprepError
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m examples.train", description=__doc__)
+    parser.add_argument("stage", choices=("rpn", "head"))
+    parser.add_argument("shards", help="an output of `rpnprep run`")
+    parser.add_argument("folder", type=Path, help="for rpn.pt, rpn.onnx and head.pt")
+    parser.add_argument("--backbone", choices=BACKBONES, help="default: tiny on the sample, else mobilenet")
+    parser.add_argument("--epochs", type=int, default=8)
+    options = parser.parse_args(arguments)
+    reader, folder = rpnprep.open(options.shards), options.folder
+    folder.mkdir(parents=True, exist_ok=True)
+
+    if options.stage == "rpn":
+        backbone = options.backbone or ("mobilenet" if reader.job.data.root else "tiny")
+        network = train_rpn(reader, backbone, options.epochs)
+        network.save(folder / "rpn.pt")
+        export(network, reader.job, folder / "rpn.onnx")
+        print(f"Wrote {folder / 'rpn.onnx'}")
+    else:
+        head, scores = train_head(reader, Rpn.load(folder / "rpn.pt"), options.epochs)
+        torch.save(head.state_dict(), folder / "head.pt")
+        print(
+            f"Wrote {folder / 'head.pt'}. On the training images, it gives the right class to "
+            f"{scores.foreground:.1%} of foreground RoIs and {scores.background:.1%} of background ones, "
+            f"and moves their mean IoU from {scores.iou_before:.3f} to {scores.iou_after:.3f}."
+        )
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (RpnprepError, OSError) as error:
+        raise SystemExit(str(error)) from None
