@@ -15,7 +15,9 @@ F = np.float32
 def test_nms_around_powers_of_two(kernels, host, count):
     rng = np.random.default_rng(count)
     boxes, scores = scenes.clustered_boxes(rng, count, (300, 400)), rng.integers(500, size=count).astype(F)
-    assert_array_equal(host(kernels.nms(boxes, scores, F(0.6), F(0))), oracle.nms(boxes, scores, F(0.6), F(0)))
+    assert_array_equal(
+        host(kernels.nms(boxes, scores, F(0.6), F(0))), oracle.nms(boxes, scores, F(0.6), F(0))
+    )
 
 
 def test_nms_keeps_more_boxes_than_fit_in_shared_memory(kernels, host):
