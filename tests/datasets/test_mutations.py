@@ -1,8 +1,11 @@
 """However a file is damaged, reading ends in sound records or a named cause."""
 
 import math
+import os
 import random
 import re
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -69,8 +72,14 @@ def check(result, root):
 @pytest.mark.parametrize(
     ("format", "file"), [(format, file) for format, files in DATA_SETS.items() for file in files]
 )
-def test_mutations(tmp_path, format, file, rounds):
+def test_mutations(tmp_path, monkeypatch, format, file, rounds):
     path = write(tmp_path, DATA_SETS[format]) / file
+
+    def scan_inside(folder):
+        assert Path(folder).resolve().is_relative_to(tmp_path.resolve()), "a mutated path left the data set"
+        return os.scandir(folder)
+
+    monkeypatch.setattr("rpnprep.datasets.files.os", SimpleNamespace(**vars(os) | {"scandir": scan_inside}))
     clean = path.read_bytes()
     draw = random.Random(file)
     kept = 0

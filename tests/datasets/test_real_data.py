@@ -6,8 +6,11 @@ from xml.etree import ElementTree
 
 import pytest
 
+from rpnprep.config import make_job
 from rpnprep.datasets.classes import VOC_CLASSES
 from rpnprep.datasets.record import CROWD, DIFFICULT, DONTCARE, ORDINARY
+from rpnprep.stages.recipe import Recipe
+from rpnprep.stages.shard import compute_shard
 from tests.datasets.builders import read
 
 pytestmark = pytest.mark.full
@@ -86,3 +89,17 @@ def test_kitti(shared):
         ("car", (365.14, 184.54, 406.11, 205.20), ORDINARY),
         ("dontcare", (402.27, 166.69, 477.31, 197.98), DONTCARE),
     ]
+
+
+@pytest.mark.parametrize(("format", "setting"), [("coco", "boxes.crowd"), ("kitti", "boxes.dontcare")])
+def test_dontcare_areas_are_kept_out_of_the_background(shared, format, setting):
+    result = read(shared / "data" / format, format)
+
+    def background(settings):
+        # KITTI's areas are too small to cover half of a VOC anchor, so there are smaller anchors too.
+        job = make_job({"data.format": format, "anchors.scales": [1, 2, 8], **settings})
+        recipe = Recipe(job, result.dataset.root, result.classes, None, "cpu")
+        [piece] = compute_shard(recipe, result.dataset.entries, ("anchor_targets",))
+        return sum(piece.table["num_bg"].to_pylist())
+
+    assert background({}) < background({setting: "drop"})

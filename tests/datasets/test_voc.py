@@ -187,10 +187,11 @@ def test_a_file_name_that_is_not_text(tmp_path):
     assert result.problems[0].image_id.isascii()
 
 
-def test_a_link_back_up_is_not_followed(tmp_path):
-    write(tmp_path, {"Annotations/a.xml": CLEAN})
-    (tmp_path / "Annotations/again").symlink_to(".")
-    assert list(read(tmp_path).records) == ["a"]
+def test_links_are_followed_but_not_upwards_or_twice(tmp_path):
+    write(tmp_path, dict.fromkeys(["Annotations/day/a.xml", "more/b.xml", "stray.xml"], CLEAN))
+    for name, target in {"again": ".", "up": "..", "alias": "day", "night": "../more"}.items():
+        (tmp_path / "Annotations" / name).symlink_to(target)
+    assert list(read(tmp_path).records) == ["day/a", "night/b"]
 
 
 @pytest.mark.parametrize(

@@ -148,6 +148,20 @@ def test_joined_splits_with_the_same_stem_keep_both(tmp_path):
     assert list(read(tmp_path, "yolo", split="train+val").records) == ["images/train/a", "images/val/a"]
 
 
+def test_a_split_may_span_data_sets(tmp_path):
+    yaml = "train: [images/train, ../more/images/train]\nnames: [ant, bee]"
+    with pytest.raises(UsageError, match=r"'\.\./more/images/train' does not exist"):
+        read_text(tmp_path / "set", yaml=yaml)
+    write(tmp_path / "more", {"images/train/b.jpg": picture(), "labels/train/b.txt": ROW})
+    assert list(read(tmp_path / "set", "yolo").records) == ["a", "b"]
+
+
+def test_a_folder_above_the_root_is_not_listed(tmp_path):
+    for place in ("..", tmp_path):
+        with pytest.raises(UsageError, match="is above it"):
+            read_text(tmp_path / "set", yaml=f"train: {place}\nval: images/train\nnames: [ant, bee]")
+
+
 def test_wrong_calls(tmp_path):
     with pytest.raises(UsageError, match=r"looked for data\.yaml"):
         read(tmp_path, "yolo")

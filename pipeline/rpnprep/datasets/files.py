@@ -1,5 +1,6 @@
 """Finding and reading files with few system calls. Paths are strings with `/`, relative to a root."""
 
+import heapq
 import os
 import stat
 from collections.abc import Sequence
@@ -59,12 +60,15 @@ def files_by_stem(root: Path, folder: str, suffixes: Sequence[str], *, deep: boo
     rank = {suffix: position for position, suffix in enumerate(suffixes)}
     spellings: dict[str, str] = {}  # so that all files share a few suffix strings
     found: dict[str, str] = {}
-    pending = [("", frozenset[str]())]
+    top = Path(os.path.realpath(root / folder))
+    visited = set(top.parents)  # links are followed, but never upwards and to no folder twice
+    pending = [(False, "")]  # a heap, so that a folder's own name wins over a link's on every machine
     while pending:
-        prefix, above = pending.pop()
-        path = os.path.realpath(root / folder / prefix)
-        if path in above:  # a link back up
+        linked, prefix = heapq.heappop(pending)
+        path = Path(os.path.realpath(top / prefix))
+        if path in visited:
             continue
+        visited.add(path)
         with os.scandir(path) as items:
             for item in items:
                 name = item.name
@@ -78,7 +82,7 @@ def files_by_stem(root: Path, folder: str, suffixes: Sequence[str], *, deep: boo
                     if rival is None or (rank[suffix.lower()], suffix) < (rank[rival.lower()], rival):
                         found[stem] = spellings.setdefault(suffix, suffix)
                 elif deep and name != "__MACOSX" and item.is_dir():
-                    pending.append((f"{prefix}{name}/", above | {path}))
+                    heapq.heappush(pending, (linked or item.is_symlink(), f"{prefix}{name}/"))
     return found
 
 
@@ -106,20 +110,20 @@ def read_bytes(path: str | Path, limit: int) -> bytes:
         os.close(descriptor)
 
 
-def text_lines(content: bytes) -> list[tuple[int, str]]:
-    """The lines that are not blank, stripped, each with its number."""
+def text_lines(content: bytes) -> list[str]:
+    """Every line, stripped."""
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise Rejection("malformed", f"not UTF-8 text (byte {error.start}); save it as UTF-8") from None
     if "\0" in text:
         raise Rejection("malformed", "not UTF-8 text: it holds NUL bytes")
-    return [(number, line) for number, line in enumerate(map(str.strip, text.splitlines()), 1) if line]
+    return list(map(str.strip, text.splitlines()))
 
 
-def read_lines(path: Path, limit: int) -> list[tuple[int, str]]:
-    """`text_lines` of a file without which the job cannot start."""
+def read_lines(path: Path, limit: int) -> list[str]:
+    """The lines that are not blank, of a file without which the job cannot start."""
     try:
-        return text_lines(read_bytes(path, limit))
+        return list(filter(None, text_lines(read_bytes(path, limit))))
     except Rejection as error:
         raise UsageError(f"{path}: {error}") from None

@@ -1,7 +1,6 @@
 """Data sets that keep an annotation file an image, and list their splits in text files: VOC and KITTI."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from rpnprep.config.inputs import Format
 from rpnprep.datasets.files import children, files_by_stem, find_folder, join, subfolders
 from rpnprep.datasets.listing import EVERYTHING, SPLIT_NAMES, Pairing, choose_splits, merge
-from rpnprep.datasets.record import Dataset, Entry
+from rpnprep.datasets.record import Dataset
 from rpnprep.errors import UsageError
 
 USUAL_SPLITS = ("trainval", "train", "default", EVERYTHING)  # `default` is CVAT's
@@ -39,13 +38,11 @@ def list_folders(layout: Layout, root: Path, splits: Sequence[str]) -> Dataset:
     root, parts = _find_parts(layout, root)
     sources = dict(_sources(root, parts))
     names = choose_splits(root, _expand(splits, root, parts, list(sources)), sources, USUAL_SPLITS)
-    pairings: dict[str, Pairing] = {}
-    groups: dict[str, list[Entry]] = defaultdict(list)
-    for name in names:
-        part, split_file = sources[name]
-        if part.name not in pairings:
-            pairings[part.name] = Pairing(root, part.annotations, layout.suffix, part.pictures)
-        groups[part.name] += pairings[part.name].entries(split_file)
+    groups = {
+        part.name: Pairing(root, part.annotations, layout.suffix, part.pictures).entries(split_files)
+        for part in parts
+        if (split_files := [sources[name][1] for name in names if sources[name][0] is part])
+    }
     folders = tuple(part.annotations for part in parts)
     return Dataset(layout.format, root, names, merge(groups), annotation_folders=folders)
 

@@ -41,13 +41,13 @@ def with_problem(entry: Entry, kind: str, action: Action, detail: str) -> Entry:
 class Pairing:
     """A folder with an annotation file for each image, and the folder of their pictures."""
 
-    def __init__(self, root: Path, annotations: str, suffix: str, pictures: str) -> None:
+    def __init__(self, root: Path, annotations: str, suffix: str, pictures: str, deep: bool = True) -> None:
         self.root = root
         self.annotation_folder = annotations
         self.picture_folder = pictures
         self.suffix = suffix
-        self.annotations = files_by_stem(root, annotations, (suffix,))
-        self.pictures = files_by_stem(root, pictures, PICTURE_SUFFIXES)
+        self.annotations = files_by_stem(root, annotations, (suffix,), deep=deep)
+        self.pictures = files_by_stem(root, pictures, PICTURE_SUFFIXES, deep=deep)
 
     @cached_property
     def _has_unpaired_pictures(self) -> bool:
@@ -67,11 +67,14 @@ class Pairing:
         may_name_one = self.suffix == ".xml" and self._has_unpaired_pictures
         return Entry(stem, annotation, None, picture_folder=self.picture_folder if may_name_one else None)
 
-    def entries(self, split_file: str | None = None) -> list[Entry]:
-        """The images that `split_file` lists, or all of them."""
+    def entries(self, split_files: Iterable[str | None]) -> list[Entry]:
+        """The images that these files list. None stands for every annotation file."""
+        return [entry for split_file in split_files for entry in self._listed(split_file)]
+
+    def _listed(self, split_file: str | None) -> list[Entry]:
         if split_file is None:
             return [self.entry(stem) for stem in self.annotations]
-        counts = Counter(self._stem(line) for _, line in read_lines(self.root / split_file, MAX_LIST_BYTES))
+        counts = Counter(map(self._stem, read_lines(self.root / split_file, MAX_LIST_BYTES)))
         if counts and self.annotations.keys().isdisjoint(counts):
             example = self.entry(next(iter(counts))).annotation[:200]
             raise UsageError(

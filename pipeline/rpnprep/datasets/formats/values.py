@@ -20,8 +20,8 @@ def check_count(objects: int) -> None:
 def rows(content: bytes) -> list[tuple[str, list[str]]]:
     """The objects of a text file, each as where it stands and its fields."""
     lines = text_lines(content)
-    check_count(len(lines))
-    return [(f"line {row}", line.split()) for row, line in lines]
+    check_count(len(lines) - lines.count(""))
+    return [(f"line {row}", line.split()) for row, line in enumerate(lines, 1) if line]
 
 
 def number(value: Any, what: str) -> float:

@@ -4,7 +4,7 @@ import os
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from rpnprep.datasets.files import (
@@ -31,15 +31,14 @@ def find_splits(given: Path, description: Description) -> tuple[Path, dict[str, 
     folder = given.parent if given.is_file() else given
     # `path` is often that of the machine that the data came from, so a folder that was named comes first.
     roots = [folder, Path(os.path.abspath(folder / description.path))]
+    declared = [place for places in description.splits.values() for place in places]
     for root in roots[::-1] if given.is_file() else roots:
-        if any(
-            _locate(root, place) is not None for places in description.splits.values() for place in places
-        ):
+        if any(_locate(root, place) is not None for place in declared):
             return root, description.splits
     splits = dict(_usual_places(folder))
     if not splits:
-        declared = [f"{place!r:.200}" for places in description.splits.values() for place in places]
-        looked = ", ".join([*declared, "images/SPLIT/", "SPLIT/images/", "images/", "SPLIT.txt", "SPLIT/"])
+        usual = "images/SPLIT/, SPLIT/images/, images/, SPLIT.txt, SPLIT/"
+        looked = ", ".join([*(f"{place!r:.200}" for place in declared), usual])
         raise UsageError(f"{folder} holds no YOLO pictures: looked for {looked} and pictures in it")
     return folder, splits
 
@@ -63,15 +62,21 @@ def _usual_places(root: Path) -> Iterator[tuple[str, list[str]]]:
 def _locate(root: Path, written: str) -> str | None:
     """The path relative to `root` that `written` means.
 
-    Exports write paths from elsewhere, such as `../train/images` or `data/obj`, so leading folders are
-    dropped until the rest exists. The path as written, outside the root, comes last.
+    Exports write paths from elsewhere, such as `../train/images` or `data/obj`. If the path does not exist
+    as written, its leading folders are dropped until the rest does. A folder above the root, such as `/`,
+    is never meant, and listing it could take hours.
     """
-    for tail in tails(written) or [""]:
+    if os.path.exists(root / written):
+        if (root / written).resolve() in root.resolve().parents:
+            return None
+        relative = Path(os.path.relpath(root / written, root)).as_posix()
+        return "" if relative == "." else relative
+    for tail in tails(written):
         if os.path.exists(root / tail):
             return tail
         if tail.partition("/")[0].lower() in SPLIT_NAMES:  # without it, the rest is another split's
             break
-    return os.path.relpath(root / written, root) if os.path.exists(root / written) else None
+    return None
 
 
 class Folders:
@@ -81,15 +86,16 @@ class Folders:
         self._root = root
         self._context = context
         self._pairing = cache(self._pair)
-        self._locate = cache(partial(_locate, root))
+        self._locate = cache(self._locate_once)
+        self._written: dict[str, str] = {}  # by the folder that it turned out to mean
         self.groups: dict[str, list[Entry]] = defaultdict(list)  # by folder of pictures
 
     def add(self, place: str) -> None:
         found = self._locate(place)
         if found is None:
-            raise UsageError(f"{self._root}: the split's {place!r:.200} does not exist")
+            raise UsageError(f"{self._root}: the split's {place!r:.200} does not exist, or is above it")
         if (self._root / found).is_dir():
-            pairing = self._pairing(found)
+            pairing = self._pairing(join(found, find_folder(self._root / found, "images") or ""), True)
             strays = pairing.annotations.keys() - pairing.pictures.keys()
             labels = [stem for stem in strays if stem.split("/")[-1].split(".")[0].lower() not in NOT_LABELS]
             added = [(pairing, _entry(pairing, stem)) for stem in (*pairing.pictures, *labels)]
@@ -104,29 +110,37 @@ class Folders:
             self.groups[pairing.picture_folder].append(entry._replace(context=self._context))
 
     def _listed(self, file: str) -> Iterator[tuple[Pairing, Entry]]:
-        lines = (line.replace("\\", "/") for _, line in read_lines(self._root / file, MAX_LIST_BYTES))
+        lines = (line.replace("\\", "/") for line in read_lines(self._root / file, MAX_LIST_BYTES))
         for line, count in Counter(lines).items():
             written, name = posixpath.split(line)
             if line.startswith("./") or not written:
                 written = posixpath.join(posixpath.dirname(file), written)
             folder = self._locate(written)
             if folder is None:
-                raise UsageError(f"{self._root / file} lists {line!r:.200}, whose folder does not exist")
+                raise UsageError(f"{self._root / file} lists {line!r:.200}, whose folder is not there")
             stem = name.rpartition(".")[0] if name.lower().endswith(PICTURE_SUFFIXES) else name
-            pairing = self._pairing(folder)
+            pairing = self._pairing(folder, False)
             yield pairing, once(_entry(pairing, stem), count, file)
 
-    def _pair(self, folder: str) -> Pairing:
+    def _locate_once(self, written: str) -> str | None:
+        """Refuses to take two different places for one, which would silently lose the other's images."""
+        found = _locate(self._root, written)
+        if found is not None:
+            first = self._written.setdefault(found, written)
+            missing = [place for place in (first, written) if not os.path.exists(self._root / place)]
+            if missing and tails(first)[:1] != tails(written)[:1]:
+                raise UsageError(f"{self._root}: {missing[-1]!r:.200} does not exist")
+        return found
+
+    def _pair(self, folder: str, deep: bool) -> Pairing:
         """Labels are where the last `images` in the path is `labels`, or else beside the pictures."""
-        if inner := find_folder(self._root / folder, "images"):
-            folder = join(folder, inner)
         parts = folder.split("/")
         twins = [
             "/".join([*parts[:index], "labels", *parts[index + 1 :]])
             for index in reversed(range(len(parts)))
             if parts[index].lower() in PICTURE_FOLDERS
         ]
-        return Pairing(self._root, find_folder(self._root, *twins) or folder, ".txt", folder)
+        return Pairing(self._root, find_folder(self._root, *twins) or folder, ".txt", folder, deep)
 
 
 def _entry(pairing: Pairing, stem: str) -> Entry:

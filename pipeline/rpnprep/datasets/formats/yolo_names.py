@@ -39,7 +39,7 @@ def describe(root: Path) -> Description:
     if path.suffix.lower() in YAML_SUFFIXES:
         description = _from_yaml(path)
     else:
-        description = Description(dict(enumerate(name for _, name in read_lines(path, MAX_NAMES_BYTES))), {})
+        description = Description(dict(enumerate(read_lines(path, MAX_NAMES_BYTES))), {})
     if not description.names:
         raise UsageError(f"{path} names no classes")
     return description
