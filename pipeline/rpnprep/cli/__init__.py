@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from rpnprep.cli import check, download, export, run, status, verify
+from rpnprep.cli import check, download, export, report, run, show, status, tune, verify
 from rpnprep.cli.console import complain
 from rpnprep.errors import RpnprepError
 
@@ -19,6 +19,9 @@ app.command()(run.run)
 app.command()(status.status)
 app.command()(verify.verify)
 app.command()(check.check)
+app.command()(report.report)
+app.command()(show.show)
+app.command()(tune.tune)
 app.command()(export.export)
 app.command()(download.download)
 

@@ -1,0 +1,171 @@
+"""The numbers of a report. The page, the terminal and `--json` all show these."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rpnprep.kernels.interface import Array
+from rpnprep.report import recall
+from rpnprep.report.objects import GOOD_IOU, Outcome
+from rpnprep.report.survey import Moments, Survey
+
+SIZE_EDGES = (16, 32, 64, 128, 256, 512)  # of the square root of an object's area, in resized pixels
+SIZE_NAMES = ("under 16", "16 to 32", "32 to 64", "64 to 128", "128 to 256", "256 to 512", "512 and up")
+
+
+@dataclass(frozen=True)
+class Group:
+    """Some objects. The first three shares add up to 1."""
+
+    name: str
+    objects: int
+    by_threshold: float
+    by_best_anchor: float
+    unmatched: float
+    poor_fit: float  # the share whose best anchor is below GOOD_IOU
+    best_iou: list[float]  # its 5th, 25th, 50th, 75th and 95th percentiles
+    recall: float | None  # at GOOD_IOU, with all proposals
+    average_recall: float | None
+
+
+@dataclass(frozen=True)
+class Shape:
+    level: int
+    width: float
+    height: float
+    usable: float  # the share of its anchors that pass the border rule
+    foreground: int
+
+
+@dataclass(frozen=True)
+class Deltas:
+    """The foreground's dx, dy, dw and dh as stored, so already multiplied by `weights`."""
+
+    count: int
+    weights: list[float]
+    mean: list[float]
+    deviation: list[float]
+
+
+@dataclass(frozen=True)
+class Recall:
+    images: int
+    objects: int
+    mean_proposals: float
+    counts: list[int]  # the last is the most that any image has
+    ious: list[float]
+    recall: list[list[float]]  # by count, then by IoU
+    average_recall: list[float]  # by count
+    shared_recall: float  # at GOOD_IOU with all proposals, if one may serve several objects
+
+
+@dataclass(frozen=True)
+class Figures:
+    output: str
+    data: str
+    rpn: str | None
+    short_side: int
+    images: int
+    masked_objects: int  # difficult ones that the preset does not train on; in no other figure
+    overall: Group | None  # None without objects
+    by_size: list[Group]
+    by_class: list[Group]  # the worst fitted first
+    shapes: list[Shape]
+    median_foreground: float  # anchors an image, before sampling
+    images_without_foreground: int
+    images_over_quota: int
+    deltas: dict[str, Deltas]
+    proposals: Recall | None
+    problems: list[dict[str, Any]]
+
+
+def trained(survey: Survey) -> Array:
+    return survey.objects[survey.objects["outcome"] != Outcome.MASKED]
+
+
+def object_sizes(objects: Array) -> Array:
+    return np.sqrt(objects["sides"].prod(axis=1, dtype=np.float64))
+
+
+def make_figures(survey: Survey) -> Figures:
+    job, manifest, objects = survey.job, survey.manifest, trained(survey)
+    fg = np.array([image.fg for image in survey.images], int)
+    by_class = _groups(objects, objects["label"] - 1, manifest.classes)
+    moments = {
+        "anchors": (survey.anchor_deltas, job.anchor_targets.coder_weights),
+        "rois": (survey.roi_deltas, job.roi_targets.coder_weights),
+    }
+    return Figures(
+        output=survey.location.label,
+        data=str(manifest.identity),
+        rpn=manifest.rpn,
+        short_side=survey.short_side,
+        images=len(fg),
+        masked_objects=len(survey.objects) - len(objects),
+        overall=_group("all", objects) if len(objects) else None,
+        by_size=_groups(objects, np.digitize(object_sizes(objects), SIZE_EDGES), SIZE_NAMES),
+        by_class=sorted(by_class, key=lambda group: (-group.poor_fit, group.best_iou[2])),
+        shapes=_shapes(survey),
+        median_foreground=float(np.median(fg)) if len(fg) else 0,
+        images_without_foreground=int((fg == 0).sum()),
+        images_over_quota=int((fg > job.anchor_targets.fg_quota).sum()),
+        deltas={name: _deltas(sums, weights) for name, (sums, weights) in moments.items() if sums.count},
+        proposals=_recall(survey),
+        problems=survey.problems.report(),
+    )
+
+
+def _groups(objects: Array, numbers: Array, names: tuple[str, ...]) -> list[Group]:
+    parts = np.split(objects[np.argsort(numbers)], np.bincount(numbers, minlength=len(names)).cumsum()[:-1])
+    return [_group(name, part) for name, part in zip(names, parts, strict=False) if len(part)]
+
+
+def _group(name: str, objects: Array) -> Group:
+    shares = np.bincount(objects["outcome"], minlength=len(Outcome)) / len(objects)
+    sought = objects["found_iou"][~np.isnan(objects["found_iou"])]
+    recalls = recall.count_found(sought) / len(sought) if len(sought) else None
+    return Group(
+        name=name,
+        objects=len(objects),
+        by_threshold=float(shares[Outcome.THRESHOLD]),
+        by_best_anchor=float(shares[Outcome.BEST_ANCHOR]),
+        unmatched=float(shares[Outcome.UNMATCHED]),
+        poor_fit=float(np.mean(objects["best_iou"] < GOOD_IOU)),
+        best_iou=np.percentile(objects["best_iou"], [5, 25, 50, 75, 95]).tolist(),
+        recall=None if recalls is None else float(recalls[0]),
+        average_recall=None if recalls is None else float(recalls.mean()),
+    )
+
+
+def _shapes(survey: Survey) -> list[Shape]:
+    offset = survey.job.boxes.inclusive
+    boxes = [(level, box) for level, base in enumerate(survey.manifest.base_anchors) for box in base]
+    usable = (survey.shape_usable / np.maximum(survey.shape_laid, 1)).tolist()
+    return [
+        Shape(level, x2 - x1 + offset, y2 - y1 + offset, share, fg)
+        for (level, (x1, y1, x2, y2)), share, fg in zip(boxes, usable, survey.shape_fg.tolist(), strict=True)
+    ]
+
+
+def _deltas(sums: Moments, weights: tuple[float, ...]) -> Deltas:
+    return Deltas(sums.count, list(weights), sums.mean.tolist(), sums.deviation.tolist())
+
+
+def _recall(survey: Survey) -> Recall | None:
+    sought = int((~np.isnan(survey.objects["found_iou"])).sum())
+    if not sought:
+        return None
+    most = max(survey.proposal_counts)
+    counts = [*(count for count in recall.COUNTS if count < most), most]
+    shares = survey.found[: len(counts)] / sought
+    return Recall(
+        images=len(survey.proposal_counts),
+        objects=sought,
+        mean_proposals=float(np.mean(survey.proposal_counts)),
+        counts=counts,
+        ious=[round(float(iou), 2) for iou in recall.IOUS],
+        recall=shares.tolist(),
+        average_recall=shares.mean(axis=1).tolist(),
+        shared_recall=survey.found_shared / sought,
+    )

@@ -1,0 +1,59 @@
+"""The worst images, as pictures for the page."""
+
+import base64
+import io
+from typing import NamedTuple
+
+import numpy as np
+
+from rpnprep.kernels.interface import Array
+from rpnprep.reader import Reader
+from rpnprep.report.drawing import backdrop, draw_layers
+from rpnprep.report.objects import GOOD_IOU, Outcome
+from rpnprep.report.panels import BLUE, GREY, RED, Layer, object_labels
+from rpnprep.report.survey import Survey
+
+PICTURES = 6  # in a gallery
+LONGEST_SIDE = 520
+
+
+class Picture(NamedTuple):
+    image_id: str
+    failed: int
+    objects: int
+    has_photo: bool
+    jpeg: str  # base64
+
+
+def worst_for_anchors(survey: Survey, reader: Reader) -> list[Picture]:
+    objects = survey.objects
+    counted = objects["outcome"] != Outcome.MASKED
+    failed = (objects["best_iou"] < GOOD_IOU) | (objects["outcome"] == Outcome.UNMATCHED)
+    return _worst(survey, reader, "anchor_targets", counted, counted & failed)
+
+
+def worst_for_proposals(survey: Survey, reader: Reader) -> list[Picture]:
+    ious = survey.objects["found_iou"]
+    return _worst(survey, reader, "proposals", ~np.isnan(ious), ious < GOOD_IOU)
+
+
+def _worst(survey: Survey, reader: Reader, table: str, counted: Array, failed: Array) -> list[Picture]:
+    """The images with the most `failed` objects, each labelled with its `gt_best_iou` in `table`."""
+    failures, pictures = np.bincount(survey.objects["image"][failed]), []
+    for image in np.argsort(-failures, kind="stable")[: min(PICTURES, np.count_nonzero(failures))]:
+        record = reader.get(survey.images[image].image_id, short_side=survey.short_side)
+        own = survey.objects["image"] == image
+        boxes, bad, judged = record.gt_boxes, failed[own], counted[own]
+        labels = object_labels(record, reader.classes, record.row(table)["gt_best_iou"])
+        layers = [
+            Layer("left out", boxes[~judged], GREY),
+            Layer("fine", boxes[judged & ~bad], BLUE, 2),
+            Layer("failed", boxes[bad], RED, 2, labels[bad][:4].tolist()),
+        ]
+        (photo, why_blank), jpeg = backdrop(record, LONGEST_SIDE), io.BytesIO()
+        draw_layers(photo, record, layers, survey.job.boxes.inclusive).save(
+            jpeg, "JPEG", quality=80, subsampling=0
+        )
+        content = base64.b64encode(jpeg.getvalue()).decode()
+        pictures.append(Picture(record.image_id, int(bad.sum()), int(judged.sum()), not why_blank, content))
+    return pictures

@@ -1,0 +1,46 @@
+"""The report as one HTML file, with no scripts and nothing fetched from elsewhere."""
+
+from collections.abc import Sequence
+
+import jinja2
+import numpy as np
+
+from rpnprep.cli.console import counted
+from rpnprep.reader import Reader
+from rpnprep.report import charts, gallery
+from rpnprep.report.figures import Figures, trained
+from rpnprep.report.findings import Finding
+from rpnprep.report.objects import GOOD_IOU
+from rpnprep.report.saving import SIGNATURE
+from rpnprep.report.survey import Survey
+
+
+def render_page(survey: Survey, figures: Figures, findings: Sequence[Finding], reader: Reader) -> bytes:
+    objects, threshold = trained(survey), survey.job.anchor_targets.fg_threshold
+    drawn = {"foreground": charts.foreground_histogram(np.array([image.fg for image in survey.images], int))}
+    if len(objects):
+        drawn["ious"] = charts.iou_histogram(objects["best_iou"], threshold)
+        drawn["sizes"] = charts.size_map(objects, figures.shapes, threshold)
+    if figures.proposals:
+        drawn["by_count"] = charts.recall_by_count(figures.proposals)
+        drawn["by_iou"] = charts.recall_by_iou(figures.proposals)
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"number": "{:,.0f}".format, "percent": "{:.1%}".format, "counted": counted}
+    page = templates.get_template("page.html").render(
+        signature=SIGNATURE,
+        job=survey.job,
+        figures=figures,
+        findings=findings,
+        charts=drawn,
+        good_iou=GOOD_IOU,
+        worst_for_anchors=gallery.worst_for_anchors(survey, reader),
+        worst_for_proposals=gallery.worst_for_proposals(survey, reader),
+    )
+    return page.encode(errors="backslashreplace")

@@ -1,0 +1,88 @@
+"""What to draw of one image variant: groups of boxes, each with a colour and a line in the legend."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rpnprep.config import Job
+from rpnprep.kernels.interface import Array
+from rpnprep.reader import Record
+from rpnprep.report.objects import Outcome, outcomes
+
+# Told apart with any common colour blindness, and bright enough for a dimmed photo.
+BLUE, AMBER, RED, GREEN, PINK, WHITE, GREY = (
+    "#56b4e9",
+    "#f0c030",
+    "#ff5a36",
+    "#2fd0a0",
+    "#e58fd0",
+    "#ffffff",
+    "#a0a6b0",
+)
+OUTCOMES = {
+    Outcome.THRESHOLD: ("matched by threshold", BLUE),
+    Outcome.BEST_ANCHOR: ("best anchor only", AMBER),
+    Outcome.UNMATCHED: ("unmatched", RED),
+    Outcome.MASKED: ("difficult", GREY),
+}
+
+
+class Layer(NamedTuple):
+    name: str
+    boxes: Array  # (R, 4), in resized pixels and the preset's convention
+    color: str
+    width: int = 1
+    labels: Sequence[str] = ()
+    fill: bool = False
+
+
+class Panel(NamedTuple):
+    title: str
+    layers: list[Layer]  # the last is on top
+
+
+def object_outcomes(record: Record, job: Job) -> Array:
+    row = record.row("anchor_targets")
+    return outcomes(record.gt_difficult, row["fg_gt"], row["fg_iou"], job)
+
+
+def object_labels(record: Record, classes: Sequence[str], ious: Array) -> Array:
+    """The built-in font has only ASCII, so other names go by their number."""
+    names = [
+        classes[label - 1] if classes[label - 1].isascii() else f"class {label}" for label in record.gt_class
+    ]
+    return np.array([f"{name[:24]} {iou:.2f}" for name, iou in zip(names, ious, strict=True)], object)
+
+
+def variant_panels(record: Record, job: Job, classes: Sequence[str], top: int, epoch: int) -> list[Panel]:
+    """Objects and foreground anchors; with proposals, also the `top` ones and `epoch`'s draw of RoIs."""
+    row, boxes, outcome = record.row("anchor_targets"), record.gt_boxes, object_outcomes(record, job)
+    labels = object_labels(record, classes, row["gt_best_iou"])
+    by_outcome = [
+        Layer(name, boxes[outcome == kind], color, 2, labels[outcome == kind].tolist())
+        for kind, (name, color) in OUTCOMES.items()
+    ]
+    areas = Layer("don't care", record.dontcare_boxes, PINK, fill=True)
+    objects = Layer("objects", boxes, WHITE, 2)
+
+    threshold = job.anchor_targets.fg_threshold
+    anchors, strong = record.anchors()[row["fg_index"]], row["fg_iou"] >= threshold
+    foreground = [
+        Layer("by the best-anchor rule", anchors[~strong], AMBER),
+        Layer(f"IoU {threshold:g} or more", anchors[strong], BLUE),
+    ]
+    panels = [
+        Panel("Objects, with their best anchor's IoU", [areas, *by_outcome]),
+        Panel("Foreground anchors, before sampling", [*foreground, objects]),
+    ]
+    if record.has_proposals:
+        proposals, rois = record.proposals()[0], record.roi_sample(epoch)
+        drawn = [
+            Layer("background", rois.rois[rois.labels == 0], GREY + "60"),
+            Layer("foreground", rois.rois[rois.labels > 0], GREEN),
+        ]
+        title = f"Top {min(top, len(proposals)):,} of {len(proposals):,} proposals"
+        panels.append(Panel(title, [Layer("proposals", proposals[:top], PINK), objects]))
+        panels.append(Panel(f"RoIs sampled for epoch {epoch}", [*drawn, objects]))
+    return panels
