@@ -100,7 +100,7 @@ def size_map(objects: Array, shapes: Sequence[Shape], threshold: float) -> Chart
         for (w, h), radius, iou, count in zip(sides.tolist(), radii, ious, counts, strict=True)
     ]
     diamonds = [
-        Mark(s.width, s.height, 6, "anchor", f"anchor {s.width:.0f} x {s.height:.0f}") for s in shapes
+        Mark(s.width, s.height, 8, "anchor", f"anchor {s.width:.0f} x {s.height:.0f}") for s in shapes
     ]
     x, y = (
         Axis(f"{side}, resized pixels", 2**low, 2**high, ticks, WIDTH, True) for side in ("width", "height")

@@ -26,7 +26,7 @@ class Finding(NamedTuple):
 
 
 def make_findings(survey: Survey, figures: Figures) -> list[Finding]:
-    checks = _rejections, _no_anchors, _unmatched, _poor_fit, _missed, _weak_classes, _idle_shapes, _off_scale
+    checks = _rejections, _no_anchors, _poor_fit, _missed, _unmatched, _weak_classes, _idle_shapes, _off_scale
     return [finding for check in checks for finding in check(survey, figures)][:MOST_FINDINGS]
 
 

@@ -14,7 +14,7 @@ from rpnprep.report.panels import BLUE, GREY, RED, Layer, object_labels
 from rpnprep.report.survey import Survey
 
 PICTURES = 6  # in a gallery
-LONGEST_SIDE = 520
+LONGEST_SIDE = 400
 
 
 class Picture(NamedTuple):

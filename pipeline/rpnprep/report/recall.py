@@ -12,6 +12,7 @@ import numpy as np
 
 from rpnprep.kernels import kernels_for
 from rpnprep.kernels.interface import NO_LIMIT, Array, Real
+from rpnprep.kernels.jit import kernel
 
 IOUS = (np.arange(50, 100, 5) / 100).astype(np.float32)  # average recall is the mean over these
 COUNTS = (1, 2, 5, 10, 20, 50, 100, 200, 300, 500, 1000, 2000, 5000, NO_LIMIT)
@@ -47,16 +48,17 @@ def close_pairs(images: Iterable[tuple[Array, Array, Array]], offset: Real) -> P
 
 def paired_ious(pairs: Pairs, count: int, objects: int) -> Array:
     """Each object's float32 IoU with its partner among the top `count` of its image; 0 if it has none."""
-    paired, left = np.zeros(objects, np.float32), np.flatnonzero(pairs.rank < count)
-    # A pair that leads both its object's and its proposal's would be taken whatever came before it.
-    while len(left):
-        gt, proposal = pairs.gt[left], pairs.proposal[left]
-        leading = np.intersect1d(
-            np.unique(gt, return_index=True)[1], np.unique(proposal, return_index=True)[1]
-        )
-        paired[gt[leading]] = pairs.iou[left[leading]]
-        left = left[(paired[gt] == 0) & ~np.isin(proposal, proposal[leading])]
+    paired, taken = np.zeros(objects, np.float32), np.zeros(pairs.proposal.max(initial=0) + 1, bool)
+    _pair_up(pairs, count, paired, taken)
     return paired
+
+
+@kernel
+def _pair_up(pairs: Pairs, count: int, paired: Array, taken: Array) -> None:
+    for place in range(len(pairs.gt)):
+        gt, proposal = pairs.gt[place], pairs.proposal[place]
+        if pairs.rank[place] < count and not paired[gt] and not taken[proposal]:
+            paired[gt], taken[proposal] = pairs.iou[place], True
 
 
 def count_found(ious: Array) -> Array:

@@ -22,6 +22,8 @@ HOLD_OUT_EVERY = 4
 # A share of this many objects is known to half a point, so more would only take longer.
 MAX_IMAGES = 20_000
 MAX_SEARCH_OBJECTS = 10_000
+MAX_SEARCH_PAIRS = 150_000  # objects x shapes, which is what one trial costs
+MAX_SHAPES = 128  # over all levels
 
 
 class Fit(NamedTuple):
@@ -58,6 +60,9 @@ class Tuning(NamedTuple):
 
 def tune_anchors(job: Job, dataset: Dataset, target: float = 0.5) -> Tuning:
     """Keep the number of anchors, and seek the most objects whose best anchor has IoU `target`."""
+    shapes = len(spaces.shapes_of(job))
+    if shapes > MAX_SHAPES:
+        raise UsageError(f"the job has {shapes:,} anchor shapes, and tuning takes at most {MAX_SHAPES}")
     entries = _shuffled(dataset.entries, job.seed)[:MAX_IMAGES]
     everything, problems = read_targets(job, dataset, entries, resolve_classes(dataset, job.data, (), ()))
     with_objects = np.unique(everything.image)
@@ -69,7 +74,8 @@ def tune_anchors(job: Job, dataset: Dataset, target: float = 0.5) -> Tuning:
     held_images = with_objects[::HOLD_OUT_EVERY]
     held = np.isin(everything.image, held_images)
     rng = np.random.default_rng(job.seed)
-    searched = everything.take(rng.permutation(np.flatnonzero(~held))[:MAX_SEARCH_OBJECTS])
+    most = min(MAX_SEARCH_OBJECTS, MAX_SEARCH_PAIRS // shapes)
+    searched = everything.take(rng.permutation(np.flatnonzero(~held))[:most])
 
     settings = _propose(job, searched, target, rng)
 
