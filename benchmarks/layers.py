@@ -43,8 +43,8 @@ def _anchor_target_layer(inputs: Inputs) -> Iterator[Row]:
         labels, deltas, _, _ = peer.anchor_targets(image, dense=True)
         ours = layers.anchor_target_layer(*call, **rules, batch_size=1_000_000)
         np.testing.assert_array_equal(ours[0].ravel(), labels)
-        near = torchvision.ops.box_iou(image.anchors, image.boxes).max(dim=1).values >= 0.3
-        np.testing.assert_allclose(ours[1].reshape(-1, 4)[near], deltas[near], rtol=0, atol=1e-5)
+        fg = labels == 1  # torchvision sends every other anchor to object 0
+        np.testing.assert_allclose(ours[1].reshape(-1, 4)[fg], deltas[fg], rtol=0, atol=1e-5)
 
     def ours_under(settings: dict[str, str]) -> None:
         for call in calls:

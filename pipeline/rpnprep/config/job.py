@@ -103,9 +103,11 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     if not equals:
         raise UsageError(f"--set takes key=value, not {text!r}")
     try:
-        return key, tomllib.loads(f"value = {value}")["value"]
+        parsed = tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:
         return key, value
+    # Bare words stay text until the setting's type is known, so that a folder named 1.10 keeps its name.
+    return key, parsed if isinstance(parsed, list | dict | str) else value
 
 
 def setting_names() -> list[str]:

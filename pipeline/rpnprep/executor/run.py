@@ -1,8 +1,8 @@
 """Bring an output up to date, in an order that leaves it sound wherever the run is cut short."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
 from rpnprep.executor import on_ray
@@ -31,20 +31,26 @@ def run_plan(
     on_shard: Callable[[ShardState], None] = lambda state: None,
 ) -> Outcome:
     """Afterwards `plan.shards` describes the output as it now is."""
-    outcome, location = Outcome(), plan.location
+    outcome, location, settings = Outcome(), plan.location, plan.recipe.job.run
+    if plan.recipe.source and any("proposals" in state.stale for state in plan.work):
+        plan.recipe.source.prepare()
     with ExitStack() as stack:
+        if plan.work and settings.address:  # first, so that a wrong address leaves nothing behind
+            outcome.placement = stack.enter_context(on_ray.existing_cluster(settings, len(plan.work)))
+        elif plan.work:
+            outcome.placement = place_locally(plan)
         check_lock = stack.enter_context(lock.locked(location))
         if location.read(MANIFEST) != plan.seen:  # a run came and went while we planned
             raise lock.busy(location)
-        if plan.work:
-            outcome.placement, results = _start(plan, stack)
-            on_start(outcome.placement)
         _prepare(plan)
 
-        states = {state.number: state for state in plan.work}
-        for result in results if plan.work else ():
-            _record(states[result.number], result, outcome)
-            on_shard(states[result.number])
+        if outcome.placement:
+            on_start(outcome.placement)
+            states = {state.number: state for state in plan.work}
+            with closing(_results(plan, outcome.placement)) as results:
+                for result in results:
+                    _record(states[result.number], result, outcome)
+                    on_shard(states[result.number])
 
         check_lock()
         manifest = _final_manifest(plan)
@@ -56,25 +62,21 @@ def run_plan(
     return outcome
 
 
-def _start(plan: Plan, stack: ExitStack) -> tuple[Placement, Iterator[Result]]:
-    """Nothing is computed until the results are iterated."""
-    settings = plan.recipe.job.run
-    if settings.address:
-        placement = stack.enter_context(on_ray.existing_cluster(settings, len(plan.work)))
-    elif (placement := place_locally(plan)).workers:
-        stack.enter_context(on_ray.local_cluster(placement))
-
+def _results(plan: Plan, placement: Placement) -> Generator[Result, None, None]:
     def task(state: ShardState) -> Task:
         stored = 0 if plan.replace else state.counts.get("proposals", {}).get("rows", 0)
         recipe = plan.recipe._replace(device=placement.device)
         return Task(recipe, plan.location, state.number, state.entries, tuple(state.stale), stored)
 
-    tasks = map(task, plan.work)
+    tasks, settings = map(task, plan.work), plan.recipe.job.run
+    queued = 2 * placement.workers  # so that no worker waits for the driver
     if not placement.workers:
-        return placement, map(run_task, tasks)
-    # Queued tasks keep workers busy, but on a larger cluster only this bound holds a run to --workers.
-    at_once = settings.workers if settings.address and settings.workers else 2 * placement.workers
-    return placement, on_ray.run_on_ray(tasks, placement, at_once)
+        yield from map(run_task, tasks)
+    elif settings.address:  # on a larger cluster, only this bound holds a run to --workers
+        yield from on_ray.run_on_ray(tasks, placement, settings.workers or queued)
+    else:
+        with on_ray.local_cluster(placement):
+            yield from on_ray.run_on_ray(tasks, placement, queued)
 
 
 def _prepare(plan: Plan) -> None:

@@ -31,7 +31,9 @@ class MapsFolder:
     def identity(self) -> str:
         return f"maps, {self.settings.layout}"
 
-    def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str:
+    def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str | None:
+        if ".." in entry.image_id.split("/"):
+            return None
         return (
             f"{f'{short_side}/' if self.by_side else ''}{entry.image_id}{'.flipped' if flipped else ''}.npz"
         )

@@ -44,6 +44,14 @@ def iou(a: Box, b: Box, offset: Real) -> Real:
     return ratio if shared > ZERO else ZERO
 
 
+@step
+def suppresses(a: Box, b: Box, threshold: Real, offset: Real) -> bool:
+    """iou > threshold. A product rules out most pairs, sooner than the division would."""
+    shared = intersection(a, b, offset)
+    union = area(a, offset) + area(b, offset) - shared
+    return shared >= np.float32(0.9999) * threshold * union and shared / union > threshold
+
+
 @kernel
 def _overlaps(boxes: Array, others: Array, offset: Real, out: Array) -> None:
     for row in range(out.shape[0]):

@@ -1,0 +1,70 @@
+"""Order by descending score, and equal scores by position, as a sort of integers."""
+
+import numpy as np
+
+from rpnprep.kernels.cpu.boxes import ZERO
+from rpnprep.kernels.interface import Array, Real
+from rpnprep.kernels.jit import as_int, at, kernel, step
+
+DIGIT = 11  # bits: three passes cover a float32, and their counts stay in the first-level cache
+DIGITS = 1 << DIGIT
+COUNT_UP_TO = 256  # scores; up to here, comparing all pairs beats clearing and adding up the counts
+
+
+@step
+def _descending(score: Real) -> int:
+    """A 32-bit number that rises as the score falls."""
+    bits = as_int(np.float32(score + ZERO).view(np.int32))  # adding 0 turns -0.0 into 0.0
+    return bits & 0xFFFFFFFF if bits < 0 else 0x7FFFFFFF - bits
+
+
+@step
+def rank_by_counting(scores: Array, keys: Array, order: Array) -> None:
+    """A score's rank is how many come before it. The inner loop vectorises, and nothing branches."""
+    for row in range(len(order)):
+        keys[row] = (_descending(scores[row]) << 31) | row
+    for row in range(len(order)):
+        key, before = keys[row], 0
+        for other in range(len(order)):
+            before += keys[other] < key
+        order[at(before)] = row
+
+
+@kernel
+def _rank(scores: Array, keys: Array, spare: Array, starts: Array, order: Array) -> None:
+    """A radix sort from the lowest digit. Each pass is stable, so equal scores keep their order."""
+    if len(order) <= COUNT_UP_TO:
+        rank_by_counting(scores, keys, order)
+        return
+    for digit in range(3 * DIGITS):
+        starts[digit] = 0
+    for row in range(len(order)):
+        keys[row] = (_descending(scores[row]) << 31) | row
+    for row in range(len(order)):
+        for place in range(3):
+            starts[_digit(keys[row], place)] += 1
+    for place in range(3):
+        total = 0
+        for digit in range(place * DIGITS, (place + 1) * DIGITS):
+            starts[digit], total = total, total + starts[digit]
+
+    for place in range(3):
+        for row in range(len(order)):
+            key = keys[row]
+            start = starts[_digit(key, place)]
+            starts[_digit(key, place)], spare[start] = start + 1, key
+        keys, spare = spare, keys
+    for row in range(len(order)):
+        order[row] = keys[row] & 0x7FFFFFFF
+
+
+@step
+def _digit(key: int, place: int) -> int:
+    return at(place * DIGITS + ((key >> (31 + place * DIGIT)) & (DIGITS - 1)))
+
+
+def rank(scores: Array) -> Array:
+    """The uint32 positions of contiguous float32 `scores`, best first."""
+    order, keys = np.empty(len(scores), np.uint32), np.empty((2, len(scores)), np.int64)
+    _rank(scores, keys[0], keys[1], np.empty(3 * DIGITS, np.uint32), order)
+    return order

@@ -1,0 +1,81 @@
+"""Copy out the anchors that may make a level's top-N cut, so that only they are decoded and sorted."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rpnprep.kernels.cpu.boxes import load, store
+from rpnprep.kernels.cpu.ranking import rank
+from rpnprep.kernels.cpu.windows import anchor_at
+from rpnprep.kernels.interface import Array, Real
+from rpnprep.kernels.jit import at, kernel
+
+EVERYTHING = np.float32(-np.inf)
+SAMPLED = 96  # how many of a sample should reach the cutoff; more makes a tighter, but dearer, guess
+
+
+class Shortlist(NamedTuple):
+    """In index order."""
+
+    anchors: Array  # flat, like deltas
+    deltas: Array
+    scores: Array
+    levels: Array
+    hits: Array  # scratch, for one row of cells
+
+
+@kernel
+def _sample(scores: Array, out: Array) -> None:
+    """Steps of the golden ratio spread evenly, and line up with no pattern of the grid."""
+    cells, shapes = scores.shape
+    for n in range(len(out)):
+        cell, shape = (n * 0x9E3779B9) & 0xFFFFFFFF, (n * 0x6A09E667) & 0xFFFFFFFF
+        out[n] = scores[at(cell * cells >> 32), at(shape * shapes >> 32)]
+
+
+def guess_cutoff(scores: Array, wanted: int) -> np.float32:
+    """A score that somewhat more than `wanted` anchors almost surely reach."""
+    if scores.size < 2 * wanted:
+        return EVERYTHING
+    sample = np.empty(min(SAMPLED * scores.size // wanted, scores.size // 8 + 1), np.float32)
+    _sample(scores, sample)
+    expected = len(sample) * wanted / scores.size
+    place = int(expected + 3 * math.sqrt(expected)) + 1
+    return sample[rank(sample)[place]] if place < len(sample) else EVERYTHING
+
+
+@kernel
+def collect(
+    scores: Array,
+    deltas: Array,
+    cutoff: Real,
+    base: Array,
+    planes: Array,
+    level: int,
+    out: Shortlist,
+    count: int,
+) -> int:
+    """Append a level's anchors that score at least `cutoff`, and return the new length."""
+    plane, hits = planes[0], out.hits
+    for row in range(plane.rows):
+        cells = scores[row * plane.cols : (row + 1) * plane.cols]
+        # Most cells of a fine level have no such anchor. They are passed over in loops without branches.
+        for col in range(plane.cols):
+            hits[col] = 0
+        for shape in range(plane.per_cell):
+            for col in range(plane.cols):
+                hits[col] |= cells[col, shape] >= cutoff
+        found = 0
+        for col in range(plane.cols):
+            hit, hits[at(found)] = hits[col], col
+            found += hit
+
+        for col in hits[:found]:
+            for shape in range(plane.per_cell):
+                score, own = cells[at(col), shape], deltas[at(row * plane.cols + col), shape]
+                store(out.anchors, count, anchor_at(load(base, shape), plane, row, col))
+                store(out.deltas, count, (own[0], own[1], own[2], own[3]))
+                out.scores[at(count)], out.levels[at(count)] = score, level
+                count += score >= cutoff
+    return count

@@ -1,0 +1,60 @@
+"""Exports are read back by following each framework's loader."""
+
+import os
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import rpnprep
+from tests.workspace import Workspace
+
+
+def as_detectron2_loads(file, image_ids):
+    content = pickle.loads(file.read_bytes(), encoding="latin1")
+    place = {str(image_id): n for n, image_id in enumerate(content["ids"])}
+    assert content["bbox_mode"] == 0  # absolute x1, y1, x2, y2
+    for image_id in image_ids:
+        boxes, logits = content["boxes"][place[image_id]], content["objectness_logits"][place[image_id]]
+        order = logits.argsort()[::-1]
+        yield boxes[order], logits[order]
+
+
+def as_mmdet_loads(file, image_ids):
+    content = pickle.loads(file.read_bytes())
+    assert len(content) == len(image_ids)
+    for image_id in image_ids:
+        path = f"somewhere/VOC2007/JPEGImages/{image_id}.jpg"
+        entry = content[os.path.join(os.path.split(os.path.split(path)[0])[-1], os.path.split(path)[-1])]
+        assert isinstance(entry, dict)
+        yield entry["bboxes"].astype(np.float32), entry["scores"].astype(np.float32)
+
+
+@pytest.mark.parametrize(("format", "load"), [("detectron2", as_detectron2_loads), ("mmdet", as_mmdet_loads)])
+@pytest.mark.parametrize("preset", ["tffrcnn", "torchvision", "detectron2"])
+def test_exports_hold_original_pixels(tmp_path, cli, preset, format, load):
+    space = Workspace(tmp_path, 4, {"preset": preset, "image.short_sides": [64, 96]})
+    space.annotation("0020").write_text("rejected")
+    (space.maps / "96/0030.npz").unlink()
+    space.run()
+    status, text = cli("export", space.out, "--format", format, "--to", tmp_path / "p.pkl")
+    assert (status, "2 images had been rejected" in text) == (0, True)
+    assert b"_core" not in (tmp_path / "p.pkl").read_bytes()  # which NumPy 1 cannot import
+
+    loaded = list(load(tmp_path / "p.pkl", space.image_ids))
+    assert [boxes.shape for boxes, _ in loaded] == [(60, 4), (60, 4), (0, 4), (0, 4)]
+    for image_id, (boxes, scores) in zip(space.image_ids[:2], loaded, strict=False):
+        record = rpnprep.open(space.out).get(image_id, short_side=96)
+        stored, stored_scores = record.proposals()
+        back = [record.width / record.resized_width, record.height / record.resized_height] * 2
+        assert_allclose(boxes, stored * back + np.array([0, 0, 1, 1]) * (preset == "tffrcnn"), atol=0.01)
+        if format == "detectron2" and preset != "detectron2":
+            scores = 1 / (1 + np.exp(-scores))
+        assert_allclose(scores, stored_scores, rtol=1e-5)
+
+
+def test_an_output_without_proposals_is_refused(space, cli):
+    space.run({"rpn.source": "none"})
+    status, text = cli("export", space.out, "--format", "mmdet", "--to", space.folder / "p.pkl")
+    assert (status, "has no proposals" in text) == (2, True)

@@ -1,0 +1,113 @@
+"""Against a real S3-compatible server on loopback: SeaweedFS's `weed`, found on PATH."""
+
+import shutil
+import socket
+import subprocess
+from contextlib import ExitStack, suppress
+
+import pandas as pd
+import pytest
+from pyarrow import fs
+
+import rpnprep
+from rpnprep.errors import UsageError
+from rpnprep.store import lock
+from rpnprep.store.location import Location
+from tests.executor.processes import wait_until
+from tests.running import COMMAND, KEY, tables
+from tests.workspace import Workspace
+
+pytestmark = pytest.mark.full
+ENVIRONMENT = {
+    "AWS_ACCESS_KEY_ID": "tester",
+    "AWS_SECRET_ACCESS_KEY": "not-a-secret",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+@pytest.fixture(scope="module")
+def endpoint(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS is not installed")
+    with ExitStack() as stack:
+        names = [
+            f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+        ]
+        ports = {
+            name: stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+            for name in names
+        }
+    folder = tmp_path_factory.mktemp("seaweed")
+    command = ["weed", "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={folder}"]
+    command += [
+        "-master.telemetry=false",
+        "-s3.port.iceberg=0",
+        "-master.volumeSizeLimitMB=16",
+        "-volume.max=64",
+    ]
+    command += [f"-{name}={port}" for name, port in ports.items()]
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in ENVIRONMENT.items():
+            patch.setenv(name, value)
+        server = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        address = f"127.0.0.1:{ports['s3.port']}"
+
+        def ready():
+            with suppress(OSError):
+                store = fs.S3FileSystem(endpoint_override=address, scheme="http", allow_bucket_creation=True)
+                store.create_dir("bucket")
+                store.open_output_stream("bucket/probe").close()
+                return True
+
+        try:
+            wait_until(ready)
+            yield f"scheme=http&endpoint_override={address}"
+        finally:
+            server.kill()
+            server.wait()
+
+
+def downloaded(uri, folder):
+    location = Location(uri)
+    for table in location.sizes():
+        for name in location.sizes(table):
+            (folder / table).mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(location.read(name))
+    return tables(folder)
+
+
+def test_output_resume_and_repair(endpoint, tmp_path, cli):
+    space, uri = Workspace(tmp_path, images=60), f"s3://tester:not-a-secret@bucket/runs/voc?{endpoint}"
+    location, expected = Location(uri), space.fresh()
+    with subprocess.Popen([*COMMAND, "run", *space.arguments("--workers", 0, out=uri)]) as driver:
+        wait_until(lambda: len(location.sizes("roi_targets")) >= 2)
+        driver.kill()
+    assert lock.LOCK in location.sizes("_rpnprep")
+
+    status, text = cli("run", *space.arguments("--workers", 0, out=uri))
+    assert (status, "Wrote 15 of" in text, "not-a-secret" in text) == (0, False, False)
+    assert b"not-a-secret" not in location.read("_rpnprep/manifest.json")
+    assert downloaded(uri, tmp_path / "resumed") == expected
+    assert space.run(out=uri).work == []
+    frame = pd.read_parquet(location.path("proposals"), filesystem=location.filesystem)
+    assert len(frame.drop_duplicates(KEY)) == len(rpnprep.open(uri)) == 120
+    assert len(rpnprep.open(uri).get("0100").roi_sample(2).rois) == 24
+
+    name = "proposals/shard-00003.parquet"
+    content = location.read(name)
+    location.write(name, content[:99] + bytes([content[99] ^ 1]) + content[100:])
+    assert cli("verify", uri)[0] == 1
+    on_ray = subprocess.run(
+        [*COMMAND, "run", *space.arguments("--workers", 1, out=uri)], capture_output=True, text=True
+    )
+    assert "Wrote 1 of 15" in on_ray.stdout, on_ray.stderr
+    assert (cli("verify", uri)[0], downloaded(uri, tmp_path / "repaired")) == (0, expected)
+
+
+def test_a_second_run_and_a_strangers_prefix_are_refused(endpoint, space):
+    uri = f"s3://bucket/busy?{endpoint}"
+    with lock.locked(Location(uri)), pytest.raises(UsageError, match="another run"):
+        space.run(out=uri)
+    with pytest.raises(UsageError, match="not an output of rpnprep"):
+        space.run(out=f"s3://bucket?{endpoint}")
