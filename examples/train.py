@@ -19,19 +19,21 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("shards", help="an output of `rpnprep run`")
     parser.add_argument("folder", type=Path, help="for rpn.pt, rpn.onnx and head.pt")
     parser.add_argument("--backbone", choices=BACKBONES, help="default: tiny on the sample, else mobilenet")
-    parser.add_argument("--epochs", type=int, default=8)
+    parser.add_argument("--epochs", type=int, help="default: 8, but 30 for an RPN on the sample")
     options = parser.parse_args(arguments)
     reader, folder = rpnprep.open(options.shards), options.folder
     folder.mkdir(parents=True, exist_ok=True)
+    is_sample = reader.job.data.root is None
+    usual_epochs = 30 if is_sample and options.stage == "rpn" else 8
+    epochs = usual_epochs if options.epochs is None else options.epochs
 
     if options.stage == "rpn":
-        backbone = options.backbone or ("mobilenet" if reader.job.data.root else "tiny")
-        network = train_rpn(reader, backbone, options.epochs)
+        network = train_rpn(reader, options.backbone or ("tiny" if is_sample else "mobilenet"), epochs)
         network.save(folder / "rpn.pt")
         export(network, reader.job, folder / "rpn.onnx")
         print(f"Wrote {folder / 'rpn.onnx'}")
     else:
-        head, scores = train_head(reader, Rpn.load(folder / "rpn.pt"), options.epochs)
+        head, scores = train_head(reader, Rpn.load(folder / "rpn.pt"), epochs)
         torch.save(head.state_dict(), folder / "head.pt")
         print(
             f"Wrote {folder / 'head.pt'}. On the training images, it gives the right class to "
