@@ -41,7 +41,7 @@ def nan_if_tall(batch):
     return scores * (np.nan if batch.shape[2] > batch.shape[3] else 1), deltas
 
 def short_of_memory_once(batch):
-    if len(batches) == 3 and not builds:
+    if batch.shape[2] > batch.shape[3] and not builds:
         builds.append(1)
         raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
     return maps(batch)
