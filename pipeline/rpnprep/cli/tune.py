@@ -84,8 +84,8 @@ def _show_scores(tuning: "Tuning", job: "Job", iou: float, listed: int) -> None:
 
 def _advise(tuning: "Tuning", job: "Job") -> None:
     """What follows the first line is TOML as a whole, so pasting too much does no harm."""
-    margin = "" if tuning.margin is None else f" (95% interval: +-{100 * tuning.margin:.1f})"
-    gain = f"{100 * tuning.gain:+.1f} points on the held-out images{margin}"
+    margin = "too few to judge by" if tuning.margin is None else f"95% interval: +-{100 * tuning.margin:.1f}"
+    gain = f"{100 * tuning.gain:+.1f} points on the held-out images ({margin})"
     if tuning.margin is not None and tuning.gain > tuning.margin:
         say(f"The tuned shapes gain {gain}. For the job file:")
     else:

@@ -10,6 +10,7 @@ from rpnprep.report import recall
 from rpnprep.report.objects import GOOD_IOU, Outcome
 from rpnprep.report.survey import Moments, Survey
 
+FEW_OBJECTS = 20  # a share of fewer says little
 SIZE_EDGES = (16, 32, 64, 128, 256, 512)  # of the square root of an object's area, in resized pixels
 SIZE_NAMES = ("under 16", "16 to 32", "32 to 64", "64 to 128", "128 to 256", "256 to 512", "512 and up")
 
@@ -70,7 +71,7 @@ class Figures:
     masked_objects: int  # difficult ones that the preset does not train on; in no other figure
     overall: Group | None  # None without objects
     by_size: list[Group]
-    by_class: list[Group]  # the worst fitted first
+    by_class: list[Group]  # the worst fitted first, but those with FEW_OBJECTS last
     shapes: list[Shape]
     median_foreground: float  # anchors an image, before sampling
     images_without_foreground: int
@@ -105,7 +106,9 @@ def make_figures(survey: Survey) -> Figures:
         masked_objects=len(survey.objects) - len(objects),
         overall=_group("all", objects) if len(objects) else None,
         by_size=_groups(objects, np.digitize(object_sizes(objects), SIZE_EDGES), SIZE_NAMES),
-        by_class=sorted(by_class, key=lambda group: (-group.poor_fit, group.best_iou[2])),
+        by_class=sorted(
+            by_class, key=lambda group: (group.objects < FEW_OBJECTS, -group.poor_fit, group.best_iou[2])
+        ),
         shapes=_shapes(survey),
         median_foreground=float(np.median(fg)) if len(fg) else 0,
         images_without_foreground=int((fg == 0).sum()),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rpnprep.cli.console import counted
-from rpnprep.report.figures import Figures, Group, object_sizes, trained
+from rpnprep.report.figures import FEW_OBJECTS, Figures, Group, object_sizes, trained
 from rpnprep.report.objects import GOOD_IOU, Outcome
 from rpnprep.report.survey import Survey
 from rpnprep.store.columns import DELTAS
@@ -14,7 +14,6 @@ from rpnprep.store.columns import DELTAS
 MOST_FINDINGS = 5
 FEW = 0.01  # a smaller share of the objects is in the tables, but is no finding
 MANY = 0.05
-FEW_OBJECTS = 20  # a share of fewer says little
 IDLE = 0.05  # of an even share of the foreground
 OFF_SCALE = 2  # how far a normalised deviation may be from 1, as a factor
 
@@ -83,7 +82,7 @@ def _poor_fit(survey: Survey, figures: Figures) -> Iterator[Finding]:
     elif large >= 0.5:
         cause = f"{large:.0%} of them are too large for the largest anchor, of {max(anchors):.0f} pixels"
     else:
-        cause = "Their shape or place is the usual cause, not their size"
+        cause = f"{1 - small - large:.0%} of them fall between the anchors' shapes or cells"
     share = f"{counted(len(sizes), 'object')} ({figures.overall.poor_fit:.1%})"
     advice = f"{cause}. `rpnprep tune` searches for anchors that fit."
     yield Finding("poor_fit", f"No anchor reaches IoU {GOOD_IOU} for {share}.", advice)
@@ -100,13 +99,14 @@ def _missed(survey: Survey, figures: Figures) -> Iterator[Finding]:
         advice = f"{poor:.0%} of them lack a good anchor too: tune the anchors, then retrain the RPN."
     else:
         advice = "Most of them have a good anchor: train the RPN on this data, or keep more proposals."
-    yield Finding("missed", f"No proposal finds {share} at IoU {GOOD_IOU}.", advice)
+    yield Finding("missed", f"The proposals miss {share} at IoU {GOOD_IOU}.", advice)
 
 
 def _weak_classes(survey: Survey, figures: Figures) -> Iterator[Finding]:
     def is_weak(group: Group) -> bool:
         usual = figures.overall.poor_fit if figures.overall else 0
-        return group.objects >= FEW_OBJECTS and group.poor_fit >= max(2 * usual, 4 * MANY)
+        by_chance = usual + 4 * np.sqrt(usual * (1 - usual) / group.objects)  # there may be 1,000 classes
+        return group.objects >= FEW_OBJECTS and group.poor_fit >= max(2 * usual, 4 * MANY, by_chance)
 
     if weak := [group for group in figures.by_class if is_weak(group)]:
         names = ", ".join(f"{group.name} ({group.poor_fit:.0%})" for group in weak[:3])

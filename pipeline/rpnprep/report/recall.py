@@ -1,8 +1,8 @@
 """Proposal recall, with objects and proposals paired one to one.
 
 The pair with the highest IoU is taken first, then the highest among the objects and proposals that are
-left, and so on. Equal pairs go by object, then by rank. Without ties, this is the rule by which
-py-faster-rcnn and Detectron2 evaluate proposals.
+left, and so on. Equal pairs go by object, then by rank. This is the pairing of py-faster-rcnn's
+`evaluate_recall`.
 """
 
 from collections.abc import Iterable

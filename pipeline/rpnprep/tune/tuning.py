@@ -19,6 +19,7 @@ from rpnprep.tune.spaces import Settings, with_anchors
 from rpnprep.tune.targets import Targets, read_targets
 
 HOLD_OUT_EVERY = 4
+FEW_IMAGES = 10  # with fewer held out, a normal interval means nothing
 # A share of this many objects is known to half a point, so more would only take longer.
 MAX_IMAGES = 20_000
 MAX_SEARCH_OBJECTS = 10_000
@@ -54,7 +55,7 @@ class Tuning(NamedTuple):
         str, Candidate
     ]  # current, k-means, tuned scales (unless the job lists shapes), tuned shapes
     gain: float  # tuned shapes less current, in `at_target` on the held-out images
-    margin: float | None  # half the width of its 95% interval; None with only one held-out image
+    margin: float | None  # half the width of its 95% interval; None below FEW_IMAGES
     problems: list[Problem]
 
 
@@ -133,7 +134,7 @@ def _fit(best: Array, target: float, job: Job) -> Fit:
 def _mean_and_margin(values: Array, image: Array) -> tuple[float, float | None]:
     """Objects of one image tend to be alike, so the standard error counts images, not objects."""
     mean, images = float(values.mean()), len(np.unique(image))
-    if images < 2:
+    if images < FEW_IMAGES:
         return mean, None
     residuals = np.bincount(image, values - mean)
     return mean, 1.96 * float(np.sqrt(images / (images - 1) * residuals @ residuals)) / len(values)
