@@ -11,7 +11,7 @@ from rpnprep.reader import Record
 from rpnprep.report.panels import GREY, WHITE, Layer, Panel
 
 PAPER, BLANK = "#15181d", "#30353d"
-DIMMED = 0.65  # of the picture's brightness, so that lines show on any photo
+DIMMED = 0.55  # of the picture's brightness, so that lines show on any photo
 GAP, LINE = 10, 20  # pixels
 LEAST_WIDTH = 320  # of a panel, for its title
 MOST_LABELS = 30  # more would hide the boxes

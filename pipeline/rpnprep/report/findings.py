@@ -118,7 +118,7 @@ def _weak_classes(survey: Survey, figures: Figures) -> Iterator[Finding]:
 def _idle_shapes(survey: Survey, figures: Figures) -> Iterator[Finding]:
     total = sum(shape.foreground for shape in figures.shapes)
     idle = [shape for shape in figures.shapes if shape.foreground < IDLE * total / len(figures.shapes)]
-    if idle and figures.overall and figures.overall.objects >= FEW_OBJECTS * len(figures.shapes):
+    if idle and figures.overall and figures.overall.objects >= 10 * len(figures.shapes):
         names = ", ".join(f"{shape.width:.0f} x {shape.height:.0f}" for shape in idle[:4])
         count = f"{len(idle)} of the {len(figures.shapes)} anchor shapes"
         fact = f"Hardly any foreground goes to {count}: {names}{', ...' if len(idle) > 4 else '.'}"

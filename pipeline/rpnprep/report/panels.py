@@ -20,11 +20,11 @@ BLUE, AMBER, RED, GREEN, PINK, WHITE, GREY = (
     "#ffffff",
     "#a0a6b0",
 )
-OUTCOMES = {
+OUTCOMES = {  # in drawing order, so that the worst are on top and get their labels first
+    Outcome.MASKED: ("difficult", GREY),
     Outcome.THRESHOLD: ("matched by threshold", BLUE),
     Outcome.BEST_ANCHOR: ("best anchor only", AMBER),
     Outcome.UNMATCHED: ("unmatched", RED),
-    Outcome.MASKED: ("difficult", GREY),
 }
 
 
