@@ -40,9 +40,7 @@ if (arguments.maps or arguments.fpn_maps) and not arguments.data:
 pa.set_cpu_count(1)
 with tempfile.TemporaryDirectory() as scratch:
     inputs = Inputs(Path(scratch), arguments.data, arguments.maps, arguments.fpn_maps)
-    print(
-        f"Data: {inputs.data or 'generated'}; maps: {inputs.maps or 'generated'}, {inputs.fpn_maps or 'generated'}"
-    )
+    print("Inputs:", *(each or "generated" for each in (inputs.data, inputs.maps, inputs.fpn_maps)))
     for name in arguments.suites or [name for name in SUITES if name != "scale"]:
         print(f"\n{name}")
         for row in SUITES[name](inputs):

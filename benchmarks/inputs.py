@@ -142,7 +142,8 @@ def _objects(rng: np.random.Generator, size: tuple[int, int], count: int) -> Ite
     corners = rng.integers(1, np.array(size) - sides + 1)
     for (x, y), (width, height), name in zip(corners, sides, rng.choice(VOC_CLASSES, count), strict=True):
         box = f"<xmin>{x}</xmin><ymin>{y}</ymin><xmax>{x + width}</xmax><ymax>{y + height}</ymax>"
-        yield f"<object><name>{name}</name><difficult>{rng.random() < 0.2:d}</difficult><bndbox>{box}</bndbox></object>"
+        facts = f"<name>{name}</name><difficult>{rng.random() < 0.2:d}</difficult>"
+        yield f"<object>{facts}<bndbox>{box}</bndbox></object>"
 
 
 def imitate_rpn(job: Job, variants: Variants, grids: Grids, image: int, rng: np.random.Generator) -> Outputs:

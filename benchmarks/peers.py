@@ -60,7 +60,7 @@ class Torchvision:
     def anchor_targets(self, image: Image, dense: bool = False) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Labels before sampling, deltas, and the two masks of the draw.
 
-        torchvision encodes every anchor. Unless `dense` asks for that, only the foreground is encoded, as we do.
+        torchvision encodes every anchor. Unless `dense` asks for that, this encodes only the foreground.
         """
         (labels,), (matched,) = self.rpn.assign_targets_to_anchors([image.anchors], [{"boxes": image.boxes}])
         wanted = slice(None) if dense else torch.where(labels == 1)[0]

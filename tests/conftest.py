@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from rpnprep.cli import main
 from tests.host_cuda.fixtures import cupy, pytest_itemcollected  # noqa: F401
+from tests.workspace import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -17,3 +19,22 @@ def shared():
     if not folder:
         pytest.skip("RPNPREP_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def space(tmp_path):
+    """Twelve images in three shards, with maps."""
+    return Workspace(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Calls the command in this process, and gives its status and all that it printed."""
+
+    def call(*arguments):
+        monkeypatch.setattr("sys.argv", ["rpnprep", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, "".join(capsys.readouterr())
+
+    return call

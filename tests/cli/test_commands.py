@@ -40,15 +40,23 @@ def test_a_bad_annotation_is_named_and_fails_every_run_until_accepted(space, cli
 
 
 def test_unknown_classes_are_listed_with_their_counts(space, cli):
-    for image_id, name in ("0000", "emu"), ("0010", "emu"), ("0020", "[red]yak\u009b"):
+    for image_id, name in ("0000", "emu"), ("0010", "emu"), ("0020", "[red]yak"):
         space.annotate(image_id, objects=[(name, 5, 5, 50, 50, 0)])
     status, text = cli("run", *space.arguments("--set", 'data.classes=["cat", "dog", "person"]'))
-    assert (
-        status,
-        "in 2 images: class 'emu'" in text,
-        "in 1 image: class" in text and "[red]yak" in text,
-    ) == (1, True, True)
-    assert "\u009b" not in text
+    assert status == 1
+    assert "in 2 images: class 'emu'" in text
+    assert "in 1 image: class '[red]yak'" in text
+
+
+@pytest.mark.parametrize("name", ["a b.c", "画像", "\x1b[31m", os.fsdecode(b"caf\xe9")], ids=ascii)
+def test_any_file_name_is_stored_or_rejected_and_stays_text(space, cli, name):
+    space.annotation(name).write_bytes(space.annotation("0000").read_bytes())
+    for suffix in ".npz", ".flipped.npz":
+        (space.maps / f"{name}{suffix}").write_bytes((space.maps / f"0000{suffix}").read_bytes())
+    status, text = cli("run", *space.arguments())
+    assert (name in table(space.out, "roi_targets").image_id.tolist()) == (status == 0)
+    assert "\x1b" not in text
+    assert (cli("verify", space.out)[0], space.run().work) == (0, [])
 
 
 @pytest.mark.parametrize(

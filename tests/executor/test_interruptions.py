@@ -32,7 +32,9 @@ for line in sys.stdin:
         left = int(line)
         def hook(event, arguments):
             global left
-            if event in ("os.rename", "os.remove") and os.path.exists(arguments[0]) and (left := left - 1) < 0:
+            left -= event in ("os.rename", "os.remove") and os.path.exists(arguments[0])
+            if left < 0:
+                left = 0  # killing is an audited event too
                 os.kill(os.getpid(), signal.SIGKILL)
         sys.addaudithook(hook)
         sys.stdout = open(os.devnull, "w")

@@ -36,7 +36,9 @@ def live():
         def __init__(self, width, height, boxes, flipped):
             self.model, boxes = model, torch.tensor(boxes, dtype=torch.float32).reshape(-1, 4)
             if flipped:
-                flip = torchvision.transforms.v2.functional.horizontal_flip_bounding_boxes
+                flip = pytest.importorskip(
+                    "torchvision.transforms.v2.functional"
+                ).horizontal_flip_bounding_boxes
                 boxes = flip(boxes, torchvision.tv_tensors.BoundingBoxFormat.XYXY, (height, width))
             self.images, self.targets = model.transform([torch.zeros(3, height, width)], [{"boxes": boxes}])
             canvas = self.images.tensors.shape
