@@ -9,7 +9,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # before any library starts its threads
 
 import pyarrow as pa
 
-from benchmarks import command, layers, reading, scale, stages
+from benchmarks import coco_load, command, layers, reading, scale, stages
 from benchmarks.inputs import Inputs
 
 SUITES = {
@@ -19,6 +19,7 @@ SUITES = {
     "command": command.run,
     "crowd": scale.crowd,
     "workers": command.workers,
+    "coco": coco_load.run,
     "scale": scale.run,
 }
 

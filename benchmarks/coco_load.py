@@ -1,29 +1,28 @@
 """Time and peak memory of loading a COCO file of train2017's size, beside pycocotools.
 
-    python benchmarks/coco_load.py [--images 118000] [--objects 860000] [--repeats 1]
-
 The file is generated, polygons included. Each loader runs in a process of its own, is timed with its
-imports, and must find the same boxes. The status is 1 unless rpnprep is 3x faster in less memory.
+imports, and must find the same boxes.
 """
 
-import argparse
 import contextlib
 import io
 import json
 import random
-import resource
 import subprocess
 import sys
-import tempfile
 import time
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from benchmarks.timing import Row
+
+if TYPE_CHECKING:
+    from benchmarks.inputs import Inputs
 
 FILE = "annotations/instances_train2017.json"
 WIDTH, HEIGHT = 640, 480
-TARGET = 3
 
 Objects = Iterable[tuple[str, str, list[float]]]  # image id, class name, corners
 
@@ -106,41 +105,24 @@ def measure(loader: str, root: Path) -> dict[str, Any]:
     objects = LOADERS[loader](root)
     loaded = time.perf_counter()
     checksum = sum(zlib.crc32(repr(each).encode()) for each in objects)  # a sum, so order doesn't count
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"load": loaded - start, "walk": time.perf_counter() - loaded, "peak": peak, "checksum": checksum}
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+    return {"load": loaded - start, "walk": time.perf_counter() - start, "peak": peak, "checksum": checksum}
 
 
-def measure_apart(loader: str, root: Path, repeats: int) -> dict[str, Any]:
-    command = [sys.executable, __file__, "--measure", loader, str(root)]
-    runs = [json.loads(subprocess.check_output(command)) for _ in range(repeats)]
-    return min(runs, key=lambda run: run["load"])
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--images", type=int, default=118_000)
-    parser.add_argument("--objects", type=int, default=860_000)
-    parser.add_argument("--repeats", type=int, default=1, help="runs of each loader; the fastest counts")
-    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.measure:
-        print(json.dumps(measure(options.measure[0], Path(options.measure[1]))))
-        return 0
-
-    with tempfile.TemporaryDirectory() as folder:
-        root = Path(folder)
-        generate(root, options.images, options.objects)
-        size = (root / FILE).stat().st_size
-        print(f"{options.images:,} images, {options.objects:,} objects, {size / 1e6:,.0f} MB")
-        ours, theirs = (measure_apart(loader, root, options.repeats) for loader in LOADERS)
-    print(f"{'':12} {'load':>8} {'peak':>9}   then visiting every box")
-    for loader, run in zip(LOADERS, (ours, theirs), strict=True):
-        print(f"{loader:12} {run['load']:6.2f} s {run['peak'] / 1e6:6,.0f} MB   {run['walk']:.2f} s")
-    speed, memory = theirs["load"] / ours["load"], ours["peak"] / theirs["peak"]
-    agree = ours["checksum"] == theirs["checksum"]
-    print(f"{speed:.1f}x as fast, in {memory:.0%} of the memory; the boxes {'agree' if agree else 'DIFFER'}")
-    return 0 if agree and speed >= TARGET and memory < 1 else 1
+def run(inputs: "Inputs") -> Iterator[Row]:
+    root = inputs.scratch / "coco"
+    root.mkdir()
+    generate(root, 118_000, 860_000)
+    commands = ([sys.executable, "-m", "benchmarks.coco_load", loader, str(root)] for loader in LOADERS)
+    ours, theirs = (json.loads(subprocess.check_output(command)) for command in commands)
+    assert ours["checksum"] == theirs["checksum"]
+    work, peer = (
+        f"load COCO, train2017's size, in {ours['peak']:.0f} MB",
+        f"pycocotools, {theirs['peak']:.0f} MB",
+    )
+    yield Row(work, ours["load"], peer, theirs["load"], 3)
+    yield Row("and then visit every box, which we also check", ours["walk"], "pycocotools", theirs["walk"])
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    print(json.dumps(measure(sys.argv[1], Path(sys.argv[2]))))

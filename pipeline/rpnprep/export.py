@@ -30,13 +30,8 @@ def export_proposals(
     reader = Reader(location)
     if "proposals" not in reader.tables:
         raise UsageError(f"{location} has no proposals, because it was made without an RPN")
-    sides = reader.job.image.short_sides
-    if short_side not in (None, *sides):
-        raise UsageError(f"--short-side: {short_side} is not stored; there are {', '.join(map(str, sides))}")
-
-    records = (
-        record for record in reader if not record.flipped and record.short_side == (short_side or sides[-1])
-    )
+    side = reader.job.image.stored_side(short_side)
+    records = (record for record in reader if not record.flipped and record.short_side == side)
     images = {record.image_id: _exported(record, reader.job) for record in records if record.has_proposals}
     rejected = list(_without_proposals(reader, images))
     ordered = sorted([*images.values(), *rejected], key=lambda image: image.image_id)

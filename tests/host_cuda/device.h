@@ -24,6 +24,7 @@ inline To same_bits(From from) {
 
 inline int __float_as_int(float value) { return same_bits<int>(value); }
 inline unsigned __float_as_uint(float value) { return same_bits<unsigned>(value); }
+inline long long __double_as_longlong(double value) { return same_bits<long long>(value); }
 inline double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
 inline int __popc(unsigned word) { return __builtin_popcount(word); }
 inline int __ffs(int word) { return __builtin_ffs(word); }
@@ -38,7 +39,7 @@ inline Number max(Number a, Number b) {
   return b != b || a > b ? a : b;
 }
 
-extern "C" double ceil(double), floor(double), rint(double), fabs(double), log(double);
+extern "C" double ceil(double), floor(double), rint(double), fabs(double);
 
 // Fibers only take turns at barriers and warp operations, so any update is atomic.
 inline int atomicAdd(int* address, int value) { return (*address += value) - value; }

@@ -55,7 +55,7 @@ def test_equals_the_full_matrix(kernels, settings):
 
 
 def test_crowds_that_mark_most_anchors(kernels):
-    rng, sizes = np.random.default_rng(2), np.array([[400, 500]] * 5)
+    rng, sizes = np.random.default_rng(2), np.array([[400, 500]] * 7)
     job = make_job(SMALL | {"anchor_targets.bg_threshold": 0.05})
     got = check(kernels, job, sizes, scenes.random_objects(rng, sizes, most=400))
     assert len(got.ignore_index) > 12_000

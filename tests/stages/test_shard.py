@@ -1,26 +1,15 @@
-import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from rpnprep.config import preset_names
 from rpnprep.kernels import kernels_for
-from tests.running import KEY, table, tables
+from tests.running import table, tables
 from tests.workspace import Workspace
 
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_cuda_gives_the_cpus_tables(tmp_path, cupy, preset):
     space = Workspace(tmp_path, images=3, settings={"preset": preset, "proposals.train_pre_nms": 200})
-    space.run(out=tmp_path / "cpu")
-    assert space.run({"run.device": "cuda"}).work
-    for name in "anchor_targets", "proposals", "roi_targets":
-        ours, expected = table(space.out, name), table(tmp_path / "cpu", name)
-        assert ours[KEY].equals(expected[KEY])
-        for column in ours.columns.difference(KEY):
-            tolerance = 2e-7 if column in ("dw", "dh") else 0  # each device has its own logarithm
-            assert_allclose(
-                np.hstack(ours[column].tolist()), np.hstack(expected[column].tolist()), rtol=tolerance
-            )
+    assert space.fresh({"run.device": "cuda"}) == space.fresh()
 
 
 def test_rows_do_not_depend_on_their_shard_or_neighbours(space):

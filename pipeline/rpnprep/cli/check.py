@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 from typer import Exit
 
 from rpnprep.cli import options
-from rpnprep.cli.console import counted, emit, progress, say
-from rpnprep.cli.problems import ProblemTally
+from rpnprep.cli.console import emit, progress, say
+from rpnprep.cli.problems import show_problems
+from rpnprep.problems import ProblemTally
+from rpnprep.wording import counted
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -61,7 +63,7 @@ def check(
         say(f"{'class':<{width}}{'objects':>10}" + "".join(f"{heading:>15}" for heading in SIZES.values()))
         for name, sizes in by_class.items():
             say(f"{name:<{width}}{sum(sizes.values()):>10,}" + "".join(f"{n:>15,}" for n in sizes.values()))
-        problems.show(NOTES_LISTED)
+        show_problems(problems, NOTES_LISTED)
         say(
             f"{usable:,} of {counted(len(dataset.entries), 'image')} usable, "
             f"with {counted(objects.total(), 'object')}"

@@ -24,10 +24,6 @@ def _printable(line: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def as_ranges(numbers: Iterable[int]) -> str:
     """3,7-9"""
     runs = (

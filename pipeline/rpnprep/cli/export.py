@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 from typer import Option
 
 from rpnprep.cli import options
-from rpnprep.cli.console import counted, say
+from rpnprep.cli.console import say
+from rpnprep.wording import counted
 
 
 def export(

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from rpnprep.cli import options
-from rpnprep.cli.console import counted, emit, say
-from rpnprep.errors import UsageError
+from rpnprep.cli.console import emit, say
+from rpnprep.wording import counted
 
 if TYPE_CHECKING:
     from rpnprep.config import Job
@@ -39,7 +39,7 @@ def report(
     reader, location = Reader(out, data), Location(out)  # the reader refuses what is unfinished or mixed
     file = to or Path(f"report-{safe_name(Path(location.root).name)}.html")
     check_destination(file)
-    survey = Survey(location, Manifest.require(location), stored_side(reader.job, short_side))
+    survey = Survey(location, Manifest.require(location), reader.job.image.stored_side(short_side))
     figures = make_figures(survey)
     findings = make_findings(survey, figures)
     save(render_page(survey, figures, findings, reader), file)
@@ -48,13 +48,6 @@ def report(
     else:
         _summarize(figures, findings, reader.job)
         say(f"Wrote {file}")
-
-
-def stored_side(job: "Job", wanted: int | None) -> int:
-    sides = job.image.short_sides
-    if wanted not in (None, *sides):
-        raise UsageError(f"--short-side: {wanted} is not stored; there are {', '.join(map(str, sides))}")
-    return wanted or sides[-1]
 
 
 def _summarize(figures: "Figures", findings: list["Finding"], job: "Job") -> None:

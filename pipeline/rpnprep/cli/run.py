@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Exit, Option
 
 from rpnprep.cli import options
-from rpnprep.cli.console import complain, counted, emit, progress, say
+from rpnprep.cli.console import complain, emit, progress, say
 from rpnprep.cli.status import show_status
+from rpnprep.wording import counted
 
 
 def run(

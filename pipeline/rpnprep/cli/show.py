@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from rpnprep.cli import options
 from rpnprep.cli.console import say
-from rpnprep.cli.report import DataRoot, ShortSide, stored_side
+from rpnprep.cli.report import DataRoot, ShortSide
 from rpnprep.errors import UsageError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def show(
     if flipped and not reader.job.image.flip:
         raise UsageError("--flipped: this output was made with image.flip = false")
     try:
-        record = reader.get(image_id, flipped, stored_side(reader.job, short_side))
+        record = reader.get(image_id, flipped, reader.job.image.stored_side(short_side))
     except KeyError:
         example = f"; its first is {reader[0].image_id!r}" if len(reader) else ""
         raise UsageError(f"the output has no image {image_id!r}, or it was rejected{example}") from None

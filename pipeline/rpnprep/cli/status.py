@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from rpnprep.cli import options
-from rpnprep.cli.console import as_ranges, counted, emit, say
+from rpnprep.cli.console import as_ranges, emit, say
+from rpnprep.wording import counted
 
 if TYPE_CHECKING:
     from rpnprep.planner.plan import Plan

@@ -3,15 +3,16 @@
 from collections import Counter
 from typing import Any
 
-from rpnprep.cli.console import as_ranges, complain, counted, say
-from rpnprep.cli.problems import ProblemTally
+from rpnprep.cli.console import as_ranges, complain, say
+from rpnprep.cli.problems import show_problems
 from rpnprep.config import Job
 from rpnprep.datasets import Dataset
 from rpnprep.executor.run import Outcome
 from rpnprep.planner.plan import Plan
-from rpnprep.problems import Problem
+from rpnprep.problems import Problem, ProblemTally
 from rpnprep.rpn.resolve import Choice
 from rpnprep.store import files
+from rpnprep.wording import counted
 
 EXAMPLES = 10  # problems of one kind, or failed shards, that a run lists
 
@@ -75,7 +76,7 @@ def show_summary(summary: dict[str, Any], problems: ProblemTally) -> None:
     if summary["recall"]:
         recalls = ", ".join(f"{share:.3f} at IoU {iou}" for iou, share in summary["recall"].items())
         say(f"Recall of non-difficult objects by {summary['rpn']}: {recalls}")
-    problems.show(most_notes=1)
+    show_problems(problems, most_notes=1)
 
     by_cause: dict[str, list[int]] = {}
     for failure in summary["failed"]:

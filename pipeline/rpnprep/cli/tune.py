@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from rpnprep.cli import options
-from rpnprep.cli.console import counted, emit, say
+from rpnprep.cli.console import emit, say
 from rpnprep.cli.problems import ProblemTally
 from rpnprep.errors import UsageError
+from rpnprep.wording import counted
 
 if TYPE_CHECKING:
     from rpnprep.config import Job

@@ -3,7 +3,8 @@
 from typer import Exit
 
 from rpnprep.cli import options
-from rpnprep.cli.console import counted, emit, say
+from rpnprep.cli.console import emit, say
+from rpnprep.wording import counted
 
 
 def verify(out: options.OutputName, as_json: options.Json = False) -> None:

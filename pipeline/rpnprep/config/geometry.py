@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from rpnprep.config.section import OneOrMany, Positive, Section, Threshold
+from rpnprep.errors import UsageError
 from rpnprep.limits import MAX_RESIZED_SIDE
 
 Side = Annotated[int, Field(gt=0, le=MAX_RESIZED_SIDE)]
@@ -46,6 +47,13 @@ class Image(Section):
         """(flipped, short side) of every variant of an image, in stored order."""
         flips = (False, True) if self.flip else (False,)
         return [(flipped, side) for side in self.short_sides for flipped in flips]
+
+    def stored_side(self, wanted: int | None) -> int:
+        """The short side that a command asks for; by default, the largest."""
+        if wanted not in (None, *self.short_sides):
+            stored = ", ".join(map(str, self.short_sides))
+            raise UsageError(f"--short-side: {wanted} is not stored; there are {stored}")
+        return wanted or self.short_sides[-1]
 
 
 class Boxes(Section):

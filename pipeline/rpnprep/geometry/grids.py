@@ -77,7 +77,11 @@ def count_inside(grids: Grids) -> Array:
 
 def level_shapes(grids: Grids, image: int) -> list[tuple[int, int, int]]:
     """Rows, columns and anchors a cell, for each level of one image."""
-    return grids.planes[image, grids.levels[:-1]][["rows", "cols", "per_cell"]].tolist()
+    planes = grids.planes[image].tolist()
+    return [
+        (rows, cols, per_cell)
+        for _, per_cell, rows, cols, *_ in map(planes.__getitem__, grids.levels[:-1].tolist())
+    ]
 
 
 def list_anchors(grids: Grids, image: int) -> Array:

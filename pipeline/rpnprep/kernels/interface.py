@@ -5,7 +5,7 @@ D don't-care areas, F foreground anchors, R boxes. A box is float32 x1, y1, x2, 
 pixels. Per-image lists are concatenated: image n owns `values[offsets[n]:offsets[n + 1]]`.
 
 Both devices do the same IEEE operations in the same order, without fused multiply-add, so that
-they agree bit for bit. `exp` and `log` are taken in float64 and rounded to float32.
+they agree bit for bit. `exp` and `log` are the same float64 polynomials, rounded to float32.
 """
 
 from collections.abc import Sequence
@@ -132,7 +132,7 @@ class Kernels(Protocol):
         """(R, 4) and (K, 4), both of `offset`'s dtype -> (R, K) IoU, 0 where they do not intersect."""
 
     def encode(self, boxes: DeviceArray, targets: DeviceArray, coder: Coder) -> DeviceArray:
-        """(R, 4) boxes and their (R, 4) targets -> (R, 4) deltas."""
+        """(R, 4) boxes and their (R, 4) targets, all with a positive area -> (R, 4) deltas."""
 
     def decode(self, boxes: DeviceArray, deltas: DeviceArray, coder: Coder) -> DeviceArray:
         """(R, 4) boxes and (R, 4) deltas -> (R, 4) boxes: centre -+ 0.5 * size, unclipped."""

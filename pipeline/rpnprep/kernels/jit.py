@@ -65,7 +65,7 @@ def _lowest_bit(context: Any, word: Any) -> Any:
     return numba.int64(numba.int64), generate
 
 
-lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)  # its position in an int64
+lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)  # its position in an int64; 64 if there is none
 
 
 at: Callable[[Any], Any] = np.uint64  # for an index that is never negative: Numba then skips its test for one

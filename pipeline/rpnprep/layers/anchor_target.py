@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rpnprep.config import Job
-from rpnprep.geometry.grids import image_grids, inside_anchors
+from rpnprep.geometry.grids import image_grids, inside_anchors, level_shapes
 from rpnprep.kernels import rules, to_host
 from rpnprep.kernels.interface import Array, DeviceArray
 from rpnprep.layers.arguments import device_of, draw_key, image_info, job_for, map_grids, one_image_objects
@@ -44,7 +44,7 @@ def anchor_target_layer(
     objects, _ = one_image_objects(gt_boxes, gt_ishard, dontcare_areas, job)
     matches, sample = anchor_targets(grids, objects, draw_key(seed), job, kernels)
 
-    cells = tuple(grids.planes[0, 0].item()[2:4])
+    cells = level_shapes(grids, 0)[0][:2]
     index, anchors = _inside(job, height, width, cells)
     if len(objects.boxes):
         plain = objects._replace(areas=objects.areas[:0], area_offsets=np.zeros(2, np.int64))

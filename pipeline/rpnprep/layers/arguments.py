@@ -1,7 +1,8 @@
 """From the layers' loose arguments to a checked job, checked arrays and a device."""
 
+import math
 import sys
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,8 @@ class Device(NamedTuple):
             return array.reshape(0, columns or 4)
         if array.ndim != 2 or (array.shape[1] != columns if columns else array.shape[1] % 4):
             raise ValueError(f"{name} has shape {array.shape}, not (N, {columns or '4K'})")
-        if not self.xp.isfinite(array).all():
+        # On the host, a finite sum of squares is the quicker proof.
+        if not ((self.xp is np and math.isfinite(np.vdot(array, array))) or np.isfinite(array).all()):
             raise ValueError(f"{name} holds NaN or infinity")
         return array
 
@@ -36,6 +38,11 @@ def device_of(*arrays: Any) -> Device:
     cupy = sys.modules.get("cupy")
     if cupy and any(isinstance(array, cupy.ndarray) for array in arrays):
         return Device(cupy, kernels_for("cuda"))
+    return _host()
+
+
+@cache
+def _host() -> Device:
     return Device(np, kernels_for("cpu"))
 
 
@@ -45,8 +52,9 @@ def job_for(sections: tuple[str, ...], settings: dict[str, Any]) -> Job:
 
 
 def _hashable(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_hashable, value))
+    return _hashable(value.tolist()) if hasattr(value, "tolist") else value
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,7 @@
 """The small box functions that the three layers are made of."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -41,10 +42,9 @@ def bbox_transform(boxes: Any, gt_boxes: Any, **settings: Any) -> DeviceArray:
     boxes, targets = device.boxes(boxes, "boxes"), device.boxes(gt_boxes, "gt_boxes")
     if len(boxes) != len(targets):
         raise ValueError(f"boxes has {len(boxes)} rows, but gt_boxes has {len(targets)}")
-    deltas = device.kernels.encode(boxes, targets, coder)
-    if not device.xp.isfinite(deltas).all():
+    if not all((each[:, 2:] - each[:, :2] + coder.offset > 0).all() for each in (boxes, targets)):
         raise ValueError("a box is inverted or has no area")
-    return deltas
+    return device.kernels.encode(boxes, targets, coder)
 
 
 def bbox_transform_inv(boxes: Any, deltas: Any, **settings: Any) -> DeviceArray:
@@ -72,8 +72,12 @@ def nms(dets: Any, threshold: float, **settings: Any) -> DeviceArray:
     A box goes if its float32 IoU with a better kept one is strictly above `threshold`. Of equal
     scores, the earlier row is the better.
     """
-    device, job = device_of(dets), job_for(("boxes", "proposals"), {"nms_threshold": threshold, **settings})
+    device = device_of(dets)
     dets = device.boxes(dets, "dets", 5)
-    return device.kernels.nms(
-        dets[:, :4], dets[:, 4], rules.nms_threshold(job), np.float32(job.boxes.inclusive)
-    )
+    return device.kernels.nms(dets[:, :4], dets[:, 4], *_nms_rule(float(threshold), **settings))
+
+
+@lru_cache(maxsize=256)
+def _nms_rule(threshold: float, **settings: Any) -> tuple[np.float32, np.float32]:
+    job = job_for(("boxes", "proposals"), {"nms_threshold": threshold, **settings})
+    return rules.nms_threshold(job), np.float32(job.boxes.inclusive)

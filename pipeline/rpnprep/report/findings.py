@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpnprep.cli.console import counted
 from rpnprep.report.figures import FEW_OBJECTS, Figures, Group, object_sizes, trained
 from rpnprep.report.objects import GOOD_IOU, Outcome
 from rpnprep.report.survey import Survey
 from rpnprep.store.columns import DELTAS
+from rpnprep.wording import counted
 
 MOST_FINDINGS = 5
 FEW = 0.01  # a smaller share of the objects is in the tables, but is no finding

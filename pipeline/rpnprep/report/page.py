@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import jinja2
 import numpy as np
 
-from rpnprep.cli.console import counted
 from rpnprep.reader import Reader
 from rpnprep.report import charts, gallery
 from rpnprep.report.figures import Figures, trained
@@ -13,6 +12,7 @@ from rpnprep.report.findings import Finding
 from rpnprep.report.objects import GOOD_IOU
 from rpnprep.report.saving import SIGNATURE
 from rpnprep.report.survey import Survey
+from rpnprep.wording import counted
 
 
 def render_page(survey: Survey, figures: Figures, findings: Sequence[Finding], reader: Reader) -> bytes:

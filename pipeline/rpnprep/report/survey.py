@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rpnprep.cli.problems import ProblemTally
 from rpnprep.errors import OutputError
 from rpnprep.geometry.grids import make_grids
 from rpnprep.kernels import rules
 from rpnprep.kernels.interface import Array
-from rpnprep.problems import Problem
+from rpnprep.problems import Problem, ProblemTally
 from rpnprep.ragged import owners
 from rpnprep.report import recall
 from rpnprep.report.objects import OBJECT, describe_objects

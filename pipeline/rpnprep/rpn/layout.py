@@ -4,6 +4,8 @@ Only methods that NumPy and CuPy arrays share are used, so maps stay on their de
 """
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import and_
 
 import numpy as np
 
@@ -15,14 +17,6 @@ Grid = tuple[int, int, int]  # rows, columns, anchors a cell
 SUM_TOLERANCE = 0.01  # wide enough for probabilities that were computed in 16 bits
 
 
-def view_level(scores: DeviceArray, deltas: DeviceArray, grid: Grid, settings: Rpn) -> LevelMaps:
-    """One level's maps, of the right shapes, as float32 views."""
-    rows, cols, per_cell = grid
-    channels = _by_cell(scores, settings)
-    foreground = channels if settings.scores == "logits" else _classes(channels, settings.scores)[1]
-    return LevelMaps(foreground, _by_cell(deltas, settings).reshape(rows * cols, per_cell, 4))
-
-
 def check_maps(
     outputs: Sequence[tuple[DeviceArray, DeviceArray]], grids: Sequence[Grid], settings: Rpn
 ) -> list[LevelMaps]:
@@ -31,21 +25,33 @@ def check_maps(
         raise Rejection(
             "map_shape", f"the maps have {len(outputs)} levels, but anchors.strides has {len(grids)}"
         )
-    levels = []
+    arrays = {}
     for level, ((scores, deltas), grid) in enumerate(zip(outputs, grids, strict=True)):
         per_anchor = 1 if settings.scores == "logits" else 2
-        scores = _checked(scores, f"scores_{level}", grid, per_anchor, settings)
-        deltas = _checked(deltas, f"deltas_{level}", grid, 4, settings)
+        for name, values, width in (f"scores_{level}", scores, per_anchor), (f"deltas_{level}", deltas, 4):
+            _check_shape(values, name, grid, width, settings)
+            arrays[name] = _by_cell(values, settings)
+    # Joined before it is looked at, so that a GPU is waited for once.
+    if not reduce(and_, (np.isfinite(values).all() for values in arrays.values())):
+        name = next(name for name, values in arrays.items() if not np.isfinite(values).all())
+        raise Rejection("map_not_finite", f"{name} holds NaN or infinity")
+
+    levels = []
+    for level, (rows, cols, per_cell) in enumerate(grids):
+        scores = arrays[f"scores_{level}"]
         if settings.scores != "logits":
-            _check_probabilities(_by_cell(scores, settings), f"scores_{level}", settings.scores)
-        levels.append(view_level(scores, deltas, grid, settings))
+            _check_probabilities(scores, f"scores_{level}", settings.scores)
+            scores = _classes(scores, settings.scores)[1]
+        levels.append(LevelMaps(scores, arrays[f"deltas_{level}"].reshape(rows * cols, per_cell, 4)))
     return levels
 
 
 def _by_cell(values: DeviceArray, settings: Rpn) -> DeviceArray:
-    """(cells, channels)"""
+    """(cells, channels) float32"""
     first, second, third = values.shape[-3:]
-    values = values.astype(np.float32, copy=False)
+    if values.dtype != np.float32:
+        with np.errstate(over="ignore"):
+            values = values.astype(np.float32)
     if settings.layout == "nhwc":
         return values.reshape(first * second, third)
     return values.reshape(first, second * third).T
@@ -61,14 +67,12 @@ def _classes(channels: DeviceArray, order: str) -> tuple[DeviceArray, DeviceArra
     )
 
 
-def _checked(values: DeviceArray, name: str, grid: Grid, per_anchor: int, settings: Rpn) -> DeviceArray:
+def _check_shape(values: DeviceArray, name: str, grid: Grid, per_anchor: int, settings: Rpn) -> None:
     rows, cols, per_cell = grid
     channels = per_cell * per_anchor
     layouts = {"nhwc": (1, rows, cols, channels), "nchw": (1, channels, rows, cols)}
-    shape, expected = (
-        (1, *values.shape) if values.ndim == 3 else tuple(values.shape),
-        layouts[settings.layout],
-    )
+    shape = (1, *values.shape) if values.ndim == 3 else tuple(values.shape)
+    expected = layouts[settings.layout]
     if shape != expected:
         if shape in layouts.values() or len(shape) != 4 or shape[0] != 1:
             decides = f"rpn.layout, which is {settings.layout!r}, decides the axes"
@@ -79,11 +83,6 @@ def _checked(values: DeviceArray, name: str, grid: Grid, per_anchor: int, settin
         raise Rejection("map_shape", f"{name} has shape {tuple(values.shape)}, not {expected}; {decides}")
     if values.dtype.kind != "f":
         raise Rejection("map_dtype", f"{name} holds {values.dtype}, not floating-point numbers")
-    with np.errstate(over="ignore"):
-        values = values.astype(np.float32, copy=False)
-    if not np.isfinite(values).all():
-        raise Rejection("map_not_finite", f"{name} holds NaN or infinity")
-    return values
 
 
 def _check_probabilities(channels: DeviceArray, name: str, declared: str) -> None:

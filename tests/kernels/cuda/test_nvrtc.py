@@ -74,8 +74,7 @@ def test_compiles_without_warnings_spills_or_local_arrays(name, real, architectu
 def test_arithmetic_is_neither_fused_nor_approximate(name, real):
     _, ptx = compiled(name, real, 75)
     for kernel, types in fusable(ptx).items():
-        # Encoding calls the library's float64 `log`, which is written with fused operations.
-        assert types <= ({"f64"} if kernel.startswith("encode") else set()), kernel
+        assert not types, kernel
     assert not re.search(r"\bdiv\.(approx|full)", ptx)
 
 

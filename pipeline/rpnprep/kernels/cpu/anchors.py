@@ -15,17 +15,20 @@ from rpnprep.kernels.cpu.windows import anchor_at, axes, index_at, needed_area, 
 from rpnprep.kernels.interface import AnchorMatches, AnchorRule, Array, Coder, Grids, Objects, Real
 from rpnprep.kernels.jit import add, as_int, at, bit_set, kernel, lowest_bit, step
 
-NEAR = 1  # at least the background threshold with some object
-STRONG = 2  # at least the foreground threshold
-CLAIMED = 4  # tied for some object's best
-MASKED = 8  # on a difficult object
-COVERED = 16  # touches a don't-care area
+USUAL_MARKS = 3072  # room for this many listed anchors an image is set aside; more takes another call
+MOST_ROOM = 4 << 20
+
+STRONG = 1  # at least the foreground threshold with some object
+CLAIMED = 2  # tied for some object's best
+MASKED = 4  # on a difficult object
+COVERED = 8  # touches a don't-care area
 
 
 class Marks(NamedTuple):
-    """Scratch, by anchor index. `touched` and `flags` are zero between images."""
+    """Scratch, by anchor index. The bit sets and `flags` are zero between images."""
 
-    touched: Array  # bit set of anchors with flags
+    near: Array  # bit set of anchors at the background threshold or above with some object
+    touched: Array  # bit set of the few anchors with flags
     flags: Array
     best_iou: Array  # valid where STRONG, like best_gt
     best_gt: Array
@@ -48,6 +51,7 @@ def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: Anch
         x, y = axes(load(base, shape), planes[shape], box, rule.offset, rule.match_outside)
         reached = max(reached, sure_iou(x, y))
     floor = min(reached, np.float64(rule.bg_threshold))
+    notable = min(0.9999 * reached, np.float64(rule.fg_threshold))  # below this: neither best nor strong
 
     best, ties = type(rule.offset)(0), 0
     for shape in range(len(planes)):
@@ -67,16 +71,16 @@ def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: Anch
                 inside = not rule.match_outside or (
                     plane.row0 <= row < plane.row1 and plane.col0 <= col < plane.col1
                 )
+                marks.near[at(index >> 6)] |= as_int((overlap >= rule.bg_threshold) & inside) << (index & 63)
+                if overlap < notable:
+                    continue
                 if overlap >= best:
                     ties = 1 if overlap > best else ties + 1
                     best, marks.ties[at(ties - 1)] = overlap, index if inside else ~index
-                if overlap < rule.bg_threshold or not inside:
-                    continue
-                _mark(marks, index, NEAR)
-                if overlap >= rule.fg_threshold:
+                if overlap >= rule.fg_threshold and inside:
                     if not marks.flags[index] & STRONG or overlap > marks.best_iou[index]:
                         marks.best_iou[index], marks.best_gt[index] = overlap, gt
-                    marks.flags[index] |= STRONG | (MASKED if mask else 0)
+                    _mark(marks, index, STRONG | (MASKED if mask else 0))
 
     if best > ZERO:
         _claim(marks.ties[:ties], gt, best >= rule.claim_threshold, mask, marks)
@@ -146,22 +150,21 @@ def _label(
     """Append one image's foreground and ignored anchors to `out` at `ends`, and clear the marks."""
     fg, ignored = ends
     for word in range(len(marks.touched)):
-        bits = marks.touched[word]
-        if not bits:
+        near, touched = marks.near[word], marks.touched[word]
+        if not near | touched:
             continue
-        marks.touched[word] = 0
-        while bits:
-            index = 64 * word + lowest_bit(bits)
-            bits &= bits - 1
+        marks.near[word] = marks.touched[word] = 0
+        neither = near
+        while touched:
+            index, bit = 64 * word + lowest_bit(touched), touched & -touched
+            touched ^= bit
             flags, marks.flags[at(index)] = marks.flags[at(index)], 0
-            if flags & COVERED and marks.cover[index] > rule.dontcare_threshold:
-                flags |= MASKED
-            if rule.background_overrides and not flags & NEAR:
-                flags &= ~CLAIMED
-            if flags & MASKED or not flags & (STRONG | CLAIMED):
-                out.ignore_index[at(ignored)] = index
-                ignored += (flags & (MASKED | NEAR)) != 0
+            if flags & MASKED or (flags & COVERED and marks.cover[index] > rule.dontcare_threshold):
+                neither |= bit
                 continue
+            if not flags & (STRONG | CLAIMED) or (rule.background_overrides and not near & bit):
+                continue
+            neither &= ~bit
             anchor = _anchor(base, planes, index)
             if flags & CLAIMED and rule.claimer_wins:
                 gt = marks.claimer[index]
@@ -171,6 +174,10 @@ def _label(
             out.fg_index[fg], out.fg_gt[fg], out.fg_iou[fg] = index, gt, iou(anchor, box, rule.offset)
             store(out.fg_deltas, fg, encode_box(anchor, box, coder))
             fg += 1
+        while neither:
+            out.ignore_index[at(ignored)] = 64 * word + lowest_bit(neither)
+            neither &= neither - 1
+            ignored += 1
     return fg, ignored
 
 
@@ -201,33 +208,36 @@ def _match(
 
 def match_anchors(grids: Grids, objects: Objects, rule: AnchorRule, coder: Coder) -> AnchorMatches:
     images, most = len(grids.planes), int(grids.num_anchors.max(initial=0))
-    # Only the pages that get written are ever backed by memory.
-    best_iou, cover = np.empty((2, most), rule.offset.dtype)
-    best_gt, claimer, ties = np.empty((3, most), np.int32)
-    marks = Marks(bit_set(most), np.zeros(most, np.uint8), best_iou, best_gt, claimer, cover, ties)
-    room = most + 2048 * images + 1
-    fg_index, fg_gt, ignore_index = np.empty((3, room), np.int32)
-    fg_iou, deltas = np.empty(room, np.float32), np.empty((room, 4), np.float32)
-    fg_offsets, ignore_offsets = np.zeros((2, images + 1), np.int64)
-    gt_best_iou = np.empty(len(objects.boxes), np.float32)
-    out = AnchorMatches(
-        fg_index, fg_gt, fg_iou, deltas.ravel(), fg_offsets, ignore_index, ignore_offsets, gt_best_iou
+    # Of the arrays made empty here, only the pages that get written are ever backed by memory.
+    sets, reals, ints = (
+        bit_set(most, 2),
+        np.empty((2, most), rule.offset.dtype),
+        np.empty((3, most), np.int32),
     )
-    flat_grids = grids._replace(base=grids.base.ravel())
-    flat_objects = objects._replace(boxes=objects.boxes.ravel(), areas=objects.areas.ravel())
+    marks = Marks(sets[0], sets[1], np.zeros(most, np.uint8), reals[0], ints[0], ints[1], reals[1], ints[2])
+    offsets, gt_best_iou = np.zeros((2, images + 1), np.int64), np.empty(len(objects.boxes), np.float32)
+    grids = Grids(grids.base.ravel(), *grids[1:])
+    objects = Objects(objects.boxes.ravel(), *objects[1:3], objects.areas.ravel(), objects.area_offsets)
 
     start = 0
-    parts: list[list[Array]] = []
+    parts: list[tuple[Array, ...]] = []
     while start < images or not parts:
-        stop, fg, ignored = _match(start, flat_grids, flat_objects, rule, coder, marks, out)
-        for offsets in fg_offsets, ignore_offsets:
-            offsets[start + 1 : stop + 1] += offsets[start]
-        used = fg_index[:fg], fg_gt[:fg], fg_iou[:fg], deltas[:fg], ignore_index[:ignored]
-        parts.append([array.copy() for array in used])
+        room = most + min(USUAL_MARKS * (images - start), MOST_ROOM) + 1
+        lists, ious, deltas = (
+            np.empty((3, room), np.int32),
+            np.empty(room, np.float32),
+            np.empty((room, 4), np.float32),
+        )
+        out = AnchorMatches(
+            lists[0], lists[1], ious, deltas.ravel(), offsets[0], lists[2], offsets[1], gt_best_iou
+        )
+        stop, fg, ignored = _match(start, grids, objects, rule, coder, marks, out)
+        if start:
+            offsets[:, start + 1 : stop + 1] += offsets[:, start, None]
+        parts.append((lists[0, :fg], lists[1, :fg], ious[:fg], deltas[:fg], lists[2, :ignored]))
         start = stop
-    fg_index, fg_gt, fg_iou, deltas, ignore_index = (
-        np.concatenate(pieces) if len(pieces) > 1 else pieces[0] for pieces in zip(*parts, strict=True)
-    )
+    joined = parts[0] if len(parts) == 1 else [np.concatenate(each) for each in zip(*parts, strict=True)]
+    fg_index, fg_gt, fg_iou, fg_deltas, ignore_index = joined
     return AnchorMatches(
-        fg_index, fg_gt, fg_iou, deltas, fg_offsets, ignore_index, ignore_offsets, gt_best_iou
+        fg_index, fg_gt, fg_iou, fg_deltas, offsets[0], ignore_index, offsets[1], gt_best_iou
     )

@@ -10,6 +10,8 @@ from rpnprep.kernels.jit import kernel, step
 
 HALF = np.float32(0.5)
 LN2, LOG2_E = math.log(2), 1 / math.log(2)
+ATANH = tuple(2 / power for power in range(21, 0, -2))
+SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 
 
@@ -23,6 +25,19 @@ def exp(x: Real) -> Real:
     for coefficient in TAYLOR:
         series = series * rest + coefficient
     return np.float32(series * np.int64((np.int32(doublings) + 1023) << 52).view(np.float64))
+
+
+@step
+def log(x: Real) -> Real:
+    """Likewise. With x = m * 2**k and m near 1, log x = k log 2 + 2 atanh((m - 1) / (m + 1))."""
+    bits = np.float64(x).view(np.int64)
+    doublings = (bits - SQRT_HALF_BITS) >> 52
+    rest = np.int64(bits - (doublings << 52)).view(np.float64)
+    ratio = (rest - 1.0) / (rest + 1.0)
+    series = 0.0
+    for coefficient in ATANH:
+        series = series * (ratio * ratio) + coefficient
+    return np.float32(np.int32(doublings) * LN2 + series * ratio)
 
 
 @step
@@ -40,8 +55,8 @@ def encode_box(box: Box, target: Box, coder: Coder) -> Box:
     return (
         coder.wx * (to_x - x) / width,
         coder.wy * (to_y - y) / height,
-        coder.ww * np.float32(math.log(np.float64(to_width / width))),
-        coder.wh * np.float32(math.log(np.float64(to_height / height))),
+        coder.ww * log(to_width / width),
+        coder.wh * log(to_height / height),
     )
 
 

@@ -3,7 +3,18 @@
 import numpy as np
 
 from rpnprep.kernels.cpu.boxes import ZERO, iou, length, load
-from rpnprep.kernels.cpu.nms_index import BINS, Frame, Index, empty_index, insert, is_suppressed, place, reach
+from rpnprep.kernels.cpu.nms_index import (
+    BINS,
+    Frame,
+    Index,
+    best_suspect,
+    empty_index,
+    first_block,
+    insert,
+    is_suppressed,
+    place,
+    reach,
+)
 from rpnprep.kernels.cpu.ranking import COUNT_UP_TO, rank, rank_by_counting
 from rpnprep.kernels.interface import NO_LIMIT, Array, Real
 from rpnprep.kernels.jit import as_int, at, kernel, step
@@ -32,7 +43,7 @@ def _frame(boxes: Array, order: Array, strips: int, threshold: Real, offset: Rea
         spans = 1e-30
         for row in order:
             x1, _, x2, _ = load(boxes, as_int(row))
-            spans += 2 * reach(np.float64(max(length(x1, x2, offset), ZERO)), threshold + 1e-30, longest)[1]
+            spans += 2 * reach(np.float64(max(length(x1, x2, offset), ZERO)), threshold, longest)
         # No narrower than the mean span, so the boxes enter at most three strips each, on average.
         strips = int(max(1.0, min(float(strips), (right - left) * len(order) / spans)))
     return Frame(
@@ -49,19 +60,29 @@ def _suppress(
     threshold: Real,
     offset: Real,
     index: Index,
-    bins: Array,
+    scratch: Array,
     keep: Array,
 ) -> int:
     frame, kept = _frame(boxes, order, strips, threshold, offset), 0
+    bins, left = scratch[0], scratch[1]
     for start in range(0, len(order), CHUNK):
         rows = order[start : start + CHUNK]
         for n in range(len(rows)):
             bins[n] = place(load(boxes, as_int(rows[n])), frame, offset)
+        # Most candidates fall to the first box that they are tested against. Sifting those out with no
+        # branch lets the processor overlap the tests.
+        remaining = 0
         for n in range(len(rows)):
-            box, group = load(boxes, as_int(rows[n])), levels[rows[n]] * strips
-            if not is_suppressed(index, group, box, bins[n], threshold, offset):
+            box, own = load(boxes, as_int(rows[n])), bins[n]
+            suspect = best_suspect(index, first_block(levels[rows[n]] * strips, own), own)
+            bins[at(remaining)], left[at(remaining)] = own, rows[n]
+            remaining += not iou(suspect, box, offset) > threshold
+
+        for n in range(remaining):
+            box, group = load(boxes, left[n]), levels[at(left[n])] * strips
+            if not is_suppressed(index, first_block(group, bins[n]), box, bins[n], threshold, offset):
                 insert(index, group, box, frame, threshold, offset)
-                keep[kept] = rows[n]
+                keep[kept] = left[n]
                 kept += 1
                 if kept == len(keep):
                     return kept
@@ -75,8 +96,8 @@ def suppress(
     keep = np.empty(min(len(order), limit), np.int64)
     strips = len(keep) // BOXES_PER_STRIP + 1
     index = empty_index(num_levels * strips, len(keep) if strips == 1 else 4 * len(order))
-    bins = np.empty(CHUNK, np.int64)
-    return keep[: _suppress(boxes.ravel(), order, levels, strips, threshold, offset, index, bins, keep)]
+    scratch = np.empty((2, CHUNK), np.int64)
+    return keep[: _suppress(boxes.ravel(), order, levels, strips, threshold, offset, index, scratch, keep)]
 
 
 @kernel

@@ -1,7 +1,7 @@
 """An index of kept boxes that names the few which could suppress a candidate.
 
-An IoU above t bounds how far two boxes' centres lie apart and how much their sides differ. So each of
-centre x, centre y, width and height is cut into bins, and every bin has a bit set of the kept boxes
+An IoU above t bounds how far two boxes' centres lie apart and how much their areas and aspect ratios differ.
+So each of these four is cut into bins, and every bin has a bit set of the kept boxes
 that could suppress a box in that bin. A candidate ANDs its four sets, and tests what is left exactly.
 The bounds are loose by more than any rounding, and binning is monotonic, so nothing is missed.
 
@@ -31,7 +31,7 @@ Four = tuple[int, int, int, int]
 
 class Index(NamedTuple):
     sets: Array  # (blocks, 4, BINS, WORDS), flat
-    boxes: Array  # (blocks, BLOCK, 4), flat
+    boxes: Array  # one empty box, then (blocks, BLOCK, 4), flat
     used: Array  # (blocks,) boxes in each; block g is the first of group g
     following: Array  # (blocks,) the next block of the chain, or 0
     last: Array  # (groups + 1,) the block that each group is filling; then the next free block
@@ -52,7 +52,9 @@ def empty_index(groups: int, entries: int) -> Index:
     blocks = groups + entries // BLOCK
     sets, links = np.zeros(blocks * BLOCK_WORDS + WORDS, np.int64), np.zeros((2, blocks), np.int64)
     aligned = sets[-sets.ctypes.data % 64 // 8 :]
-    return Index(aligned, np.empty(blocks * BLOCK * 4, np.float32), links[0], links[1], np.arange(groups + 1))
+    boxes = np.empty(4 + blocks * BLOCK * 4, np.float32)
+    boxes[:4] = 0, 0, -1, -1
+    return Index(aligned, boxes, links[0], links[1], np.arange(groups + 1))
 
 
 @step
@@ -67,10 +69,16 @@ def _y_bin(center: float, frame: Frame) -> int:
 
 
 @step
-def _size_bin(side: float, frame: Frame) -> int:
-    """Eight bins an octave, down from the longest side, read off the float's exponent and first bits."""
-    longest, own = np.float64(frame.longest).view(np.int64), np.float64(side).view(np.int64)
-    return min(max(as_int(longest >> 49) - as_int(own >> 49), 0), BINS - 1)
+def _log_bin(value: float) -> int:
+    """Eight bins an octave, read off the float's exponent and first bits. They are used modulo BINS."""
+    return as_int(np.float64(value).view(np.int64) >> 49)
+
+
+@step
+def _log_bins(value: float, factor: float) -> tuple[int, int]:
+    """The bins of everything within `factor` of `value`."""
+    low = _log_bin(value * (1.0 / factor))
+    return low, min(_log_bin(value * factor), low + BINS - 1)
 
 
 @step
@@ -81,14 +89,10 @@ def _measures(box: Box, offset: Real) -> tuple[float, float, float, float]:
 
 @step
 def place(box: Box, frame: Frame, offset: Real) -> int:
-    """A box's four bins, packed: height, width and y a byte each, then x."""
+    """A box's bins, packed: aspect ratio, area and y a byte each, then x."""
     x, y, width, height = _measures(box, offset)
-    return (
-        _x_bin(x, frame) << 24
-        | _y_bin(y, frame) << 16
-        | _size_bin(width, frame) << 8
-        | _size_bin(height, frame)
-    )
+    area, aspect = _log_bin(width * height) % BINS, _log_bin(width / height) % BINS
+    return _x_bin(x, frame) << 24 | _y_bin(y, frame) << 16 | area << 8 | aspect
 
 
 def _shared_words(context: Any, sets: Any, starts: Any) -> Any:
@@ -111,27 +115,49 @@ shared_words: Callable[[Array, Four], int] = intrinsic(_shared_words)
 
 
 @step
-def is_suppressed(index: Index, first_group: int, box: Box, bins: int, threshold: Real, offset: Real) -> bool:
-    sets, block = index.sets, first_group + (bins >> 24) // BINS
+def _lines(block: int, bins: int) -> Four:
+    """Where a block has the sets of these packed bins."""
+    start = block * 4 * BINS
+    x, y, area, aspect = (bins >> 24) % BINS, bins >> 16 & 255, bins >> 8 & 255, bins & 255
+    return (
+        (start + x) * WORDS,
+        (start + BINS + y) * WORDS,
+        (start + 2 * BINS + area) * WORDS,
+        (start + 3 * BINS + aspect) * WORDS,
+    )
+
+
+@step
+def _suspects(sets: Array, lines: Four, word: int) -> int:
+    x, y, area, aspect = lines
+    return sets[at(x + word)] & sets[at(y + word)] & sets[at(area + word)] & sets[at(aspect + word)]
+
+
+@step
+def first_block(first_group: int, bins: int) -> int:
+    return first_group + (bins >> 24) // BINS
+
+
+@step
+def best_suspect(index: Index, block: int, bins: int) -> Box:
+    """The best box of a block that could suppress these bins, or else an empty one. Nothing branches."""
+    lines = _lines(block, bins)
+    word = lowest_bit(shared_words(index.sets, lines)) % WORDS
+    suspects = _suspects(index.sets, lines, word)
+    return load(index.boxes, 1 + block * BLOCK + 64 * word + lowest_bit(suspects) & -as_int(suspects != 0))
+
+
+@step
+def is_suppressed(index: Index, block: int, box: Box, bins: int, threshold: Real, offset: Real) -> bool:
     while True:
-        start = block * BLOCK_WORDS
-        x, y = start + ((bins >> 24) % BINS) * WORDS, start + (BINS + (bins >> 16 & 255)) * WORDS
-        width, height = (
-            start + (2 * BINS + (bins >> 8 & 255)) * WORDS,
-            start + (3 * BINS + (bins & 255)) * WORDS,
-        )
-        words = shared_words(sets, (x, y, width, height))
-        tested = 0
+        lines, tested = _lines(block, bins), 0
+        words = shared_words(index.sets, lines)
         # One loop for words and bits alike, so that the only branches to mispredict are its two exits.
         while words:
             word = lowest_bit(words)
-            suspects = (
-                sets[at(x + word)] & sets[at(y + word)] & sets[at(width + word)] & sets[at(height + word)]
-            )
-            suspects &= ~tested
-            if suppresses(
-                load(index.boxes, block * BLOCK + 64 * word + lowest_bit(suspects)), box, threshold, offset
-            ):
+            suspects = _suspects(index.sets, lines, word) & ~tested
+            kept = load(index.boxes, 1 + block * BLOCK + 64 * word + lowest_bit(suspects))
+            if suppresses(kept, box, threshold, offset):
                 return True
             more = -as_int(suspects & (suspects - 1) != 0)  # all ones while this word has other suspects
             tested = (tested | (suspects & -suspects)) & more
@@ -142,15 +168,19 @@ def is_suppressed(index: Index, first_group: int, box: Box, bins: int, threshold
 
 
 @step
-def reach(side: float, threshold: float, longest: float) -> tuple[float, float]:
-    """The longest side of a box that this one can suppress, and how far off its doubled centre can be.
+def _loose(threshold: Real) -> float:
+    return 0.9999 * threshold + 1e-60
 
-    IoU is at most the IoU along one axis, which is over t only if the overlap exceeds t / (1 + t) of
-    the two sides' sum.
+
+@step
+def reach(side: float, threshold: Real, longest: float) -> float:
+    """How far off, along one axis, the doubled centre of a box that this one suppresses can be.
+
+    IoU is at most the IoU along that axis. This is over t only if the other side is under side / t, and
+    the overlap exceeds t / (1 + t) of the two sides' sum.
     """
-    loose = 0.9999 * threshold
-    other = min(side * (1.0 / loose), longest)
-    return other, (side + other) * ((1.0 - loose) / (1.0 + loose))
+    loose = _loose(threshold)
+    return (side + min(side * (1.0 / loose), longest)) * ((1.0 - loose) / (1.0 + loose))
 
 
 @step
@@ -158,14 +188,12 @@ def insert(index: Index, first_group: int, box: Box, frame: Frame, threshold: Re
     x, y, width, height = _measures(box, offset)
     if not (width > 0 and height > 0):  # an empty box suppresses nothing
         return
-    (widest, dx), (tallest, dy) = (
-        reach(width, threshold, frame.longest),
-        reach(height, threshold, frame.longest),
-    )
+    dx, dy = reach(width, threshold, frame.longest), reach(height, threshold, frame.longest)
     left, right = _x_bin(x - dx, frame), _x_bin(x + dx, frame)
     ys = _y_bin(y - dy, frame), _y_bin(y + dy, frame)
-    widths = _size_bin(widest, frame), _size_bin(0.9999 * threshold * width, frame)
-    heights = _size_bin(tallest, frame), _size_bin(0.9999 * threshold * height, frame)
+    # If one box is p times as wide and the other q times as tall, IoU is at most 1 / (p + q - 1).
+    most = 1.0 / _loose(threshold)
+    areas, aspects = _log_bins(width * height, most), _log_bins(width / height, (0.5 + 0.5 * most) ** 2)
     for strip in range(left // BINS, right // BINS + 1):
         block = index.last[first_group + strip]
         if index.used[block] == BLOCK:
@@ -174,12 +202,12 @@ def insert(index: Index, first_group: int, box: Box, frame: Frame, threshold: Re
             index.last[-1] += 1
         slot = index.used[block]
         index.used[block] += 1
-        store(index.boxes, block * BLOCK + slot, box)
+        store(index.boxes, 1 + block * BLOCK + slot, box)
         word, bit = block * BLOCK_WORDS + (slot >> 6), 1 << (slot & 63)
         _set(index.sets, word, (max(left - strip * BINS, 0), min(right - strip * BINS, BINS - 1)), bit)
         _set(index.sets, word + BINS * WORDS, ys, bit)
-        _set(index.sets, word + 2 * BINS * WORDS, widths, bit)
-        _set(index.sets, word + 3 * BINS * WORDS, heights, bit)
+        _set(index.sets, word + 2 * BINS * WORDS, areas, bit)
+        _set(index.sets, word + 3 * BINS * WORDS, aspects, bit)
 
 
 @step
@@ -187,4 +215,4 @@ def _set(sets: Array, word: int, bins: tuple[int, int], bit: int) -> None:
     # Four at a time, the last repeated, which spares most of the mispredicted loop exits.
     for each in range(bins[0], bins[1] + 1, 4):
         for ahead in range(4):
-            sets[at(word + min(each + ahead, bins[1]) * WORDS)] |= bit
+            sets[at(word + min(each + ahead, bins[1]) % BINS * WORDS)] |= bit
