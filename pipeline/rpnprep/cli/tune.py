@@ -6,8 +6,9 @@ from typer import Exit, Option
 
 from rpnprep.cli import options
 from rpnprep.cli.console import emit, say
-from rpnprep.cli.problems import ProblemTally
+from rpnprep.cli.problems import show_problems
 from rpnprep.errors import UsageError
+from rpnprep.problems import ProblemTally
 from rpnprep.wording import counted
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def tune(
         emit(_report(tuning) | {"target_iou": iou, "problems": rejections.report()})
     else:
         if rejections.counts:
-            rejections.show(None)
+            show_problems(rejections, None)
         _show_scores(tuning, settings, iou, len(dataset.entries))
         _advise(tuning, settings)
     raise Exit(1 if rejections.unaccepted else 0)

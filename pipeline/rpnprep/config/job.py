@@ -52,10 +52,6 @@ class Job(Section):
     output: Output = Field(default_factory=Output)
     run: Run = Field(default_factory=Run)
 
-    # Jobs key the caches of what is derived from them. Hashing every setting would cost more than most of that.
-    __hash__ = object.__hash__
-    __eq__ = object.__eq__  # type: ignore[assignment]
-
     def dotted(self) -> dict[str, Any]:
         """Every setting by its dotted key, as JSON values."""
         return _dotted(self.model_dump(mode="json"))

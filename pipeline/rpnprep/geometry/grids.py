@@ -1,10 +1,9 @@
 """Lay the base anchors over each image's feature grids, and apply the border rule."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from rpnprep.config import Job
+from rpnprep.config.caching import per_job
 from rpnprep.config.geometry import Anchors
 from rpnprep.geometry.anchors import base_anchors
 from rpnprep.geometry.resize import pad
@@ -54,7 +53,7 @@ def make_grids(job: Job, resized: Array, cells: Array | None = None) -> Grids:
     return Grids(base, levels, planes, ends[:, -1].astype(np.int32))
 
 
-@lru_cache(maxsize=4096)
+@per_job(4096)
 def image_grids(job: Job, height: int, width: int, cells: tuple[int, int] | None = None) -> Grids:
     """`make_grids` for one image, remembered. `cells` overrides the rows and columns of a single level."""
     return make_grids(job, np.array([[height, width]]), None if cells is None else np.array([[cells]]))

@@ -1,11 +1,11 @@
 """Turn settings into the plain scalars that kernels take. Thresholds are rounded here and nowhere else."""
 
 import math
-from functools import lru_cache
 
 import numpy as np
 
 from rpnprep.config import Job
+from rpnprep.config.caching import per_job
 from rpnprep.kernels.interface import NO_LIMIT, AnchorRule, Array, Coder, ProposalRule, Real, RoiRule
 
 MAX_SIZE_DELTA = math.log(1000 / 16)
@@ -16,12 +16,12 @@ def iou_offset(job: Job) -> Real:
     return np.dtype(job.boxes.iou_dtype).type(job.boxes.inclusive)
 
 
-@lru_cache
+@per_job(64)
 def anchor_coder(job: Job) -> Coder:
     return _coder(job, job.anchor_targets.coder_weights)
 
 
-@lru_cache
+@per_job(64)
 def roi_coder(job: Job) -> Coder:
     return _coder(job, job.roi_targets.coder_weights)
 
@@ -40,7 +40,7 @@ def _coder(job: Job, weights: tuple[float, float, float, float]) -> Coder:
     )
 
 
-@lru_cache
+@per_job(64)
 def anchor_rule(job: Job) -> AnchorRule:
     real, settings = np.dtype(job.boxes.iou_dtype).type, job.anchor_targets
     return AnchorRule(
@@ -65,7 +65,7 @@ def nms_threshold(job: Job) -> np.float32:
     return rounded
 
 
-@lru_cache
+@per_job(64)
 def proposal_rule(job: Job) -> ProposalRule:
     pre_nms, post_nms = (limit if limit > 0 else NO_LIMIT for limit in job.proposals.limits)
     min_aspect, max_aspect = np.array(job.proposals.aspect_range or (0, np.inf), np.float32)
@@ -84,7 +84,7 @@ def proposal_bounds(job: Job, sizes: Array, scales: Array) -> Array:
     return bounds
 
 
-@lru_cache
+@per_job(64)
 def roi_rule(job: Job) -> RoiRule:
     real, settings = np.dtype(job.boxes.iou_dtype).type, job.roi_targets
     return RoiRule(

@@ -1,12 +1,12 @@
 """`anchor_target_layer`"""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from rpnprep.config import Job
+from rpnprep.config.caching import per_job
 from rpnprep.geometry.grids import image_grids, inside_anchors, level_shapes
 from rpnprep.kernels import rules, to_host
 from rpnprep.kernels.interface import Array, DeviceArray
@@ -58,6 +58,6 @@ def anchor_target_layer(
     return labels.astype(np.float32), *others
 
 
-@lru_cache(maxsize=64)
+@per_job(256)
 def _inside(job: Job, height: int, width: int, cells: tuple[int, int]) -> tuple[Array, Array]:
     return inside_anchors(image_grids(job, height, width, cells), 0)
