@@ -41,8 +41,6 @@ def resolve_rpn(job: Job, dataset: Dataset) -> Choice:
 
 
 def _default(job: Job, dataset: Dataset) -> Choice:
-    if not shipped.BUILTIN.exists():
-        return Choice(None, "no RPN was named")
     if difference := misfit(job, shipped.PRESET):
         return Choice(None, f"no RPN was named and the built-in one is for other anchors ({difference})")
     if not _has_pictures(dataset):
