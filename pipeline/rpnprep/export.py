@@ -103,6 +103,8 @@ class _PortablePickler(pickle.Pickler):
 
 
 def _write(content: dict[str, Any], file: Path) -> None:
+    if file.is_dir():
+        raise UsageError(f"--to: {file} is a folder; name a file")
     unfinished = file.with_name(f".{file.name}.{os.getpid()}")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

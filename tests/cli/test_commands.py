@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from rpnprep.kernels import cuda
 from rpnprep.store import files
@@ -174,3 +175,22 @@ def test_make_passes_its_variables_as_text(tmp_path):
     )
     assert done.stdout.splitlines() == ["run", "jobs/voc.toml", f"--data={odd}", "--workers=0", "--force"]
     assert os.listdir(tmp_path) == ["rpnprep"]
+
+
+def test_a_coco_file_stays_the_outputs_data_and_keeps_its_neighbours_classes(tmp_path, cli):
+    for split, names in ("train", ["a", "b"]), ("val", ["b"]):
+        categories = [{"id": ord(name), "name": name} for name in names]
+        images = [{"id": len(names), "file_name": "x.jpg", "width": 500, "height": 400}]
+        document = {"images": images, "annotations": [], "categories": categories}
+        (tmp_path / f"{split}.json").write_text(json.dumps(document))
+    assert cli("run", "coco", "--data", tmp_path / "val.json", "--out", tmp_path / "out")[0] == 0
+    assert Manifest.require(Location(tmp_path / "out")).classes == ("a", "b")
+    assert "up to date" in cli("status", tmp_path / "out")[1]
+
+
+def test_pictures_that_share_a_stem_are_noted(space, cli):
+    (space.data / "JPEGImages").mkdir()
+    for suffix in "jpg", "png":
+        Image.new("RGB", space.size("0000")[::-1]).save(space.data / f"JPEGImages/0000.{suffix}")
+    status, text = cli("run", *space.arguments())
+    assert (status, "JPEGImages/0000.jpg is used" in text) == (0, True)

@@ -54,6 +54,11 @@ def test_exports_hold_original_pixels(tmp_path, cli, preset, format, load):
         assert_allclose(scores, stored_scores, rtol=1e-5)
 
 
+def test_a_folder_is_refused(space, cli):
+    space.run()
+    assert cli("export", space.out, "--format", "mmdet", "--to", ".")[0] == 2
+
+
 def test_an_output_without_proposals_is_refused(space, cli):
     space.run({"rpn.source": "none"})
     status, text = cli("export", space.out, "--format", "mmdet", "--to", space.folder / "p.pkl")

@@ -1,8 +1,9 @@
+import json
 from pathlib import Path
 
 import pytest
 
-from rpnprep.config import load_job, make_job
+from rpnprep.config import load_job, make_job, preset_names
 from rpnprep.config.job import parse_assignment
 from rpnprep.errors import UsageError
 from rpnprep.store.contract import generated_files
@@ -57,6 +58,13 @@ def test_a_bad_job_file_is_named(tmp_path, content):
 )
 def test_assignments(text, key, value):
     assert make_job(dict([parse_assignment(text)])).dotted()[key] == value
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_every_setting_can_be_assigned(preset):
+    job = make_job({"preset": preset, "data.origin": 0, "run.workers": 2, "data.classes": "car"})
+    texts = [f"{key}={json.dumps(value)}" for key, value in job.dotted().items() if value is not None]
+    assert make_job(dict(map(parse_assignment, texts))) == job
 
 
 @pytest.mark.parametrize("path", generated_files())

@@ -85,6 +85,12 @@ def test_what_becomes_of_difficult_crowd_and_dontcare_boxes(preset, objects, are
     assert (found.boxes[:, 0].tolist(), found.areas[:, 0].tolist()) == (objects, areas)
 
 
+def test_mmdet_drops_an_object_under_a_pixel_wide():
+    boxes = [(10, 10, 10.5, 40), (0.1, 10, 0.1 + 1.0, 40)]
+    variants, problems = variants_of({"preset": "mmdet", "data.format": "coco"}, boxes=boxes)
+    assert (np.diff(variants.objects.offsets).tolist(), len(problems)) == ([1, 1], 1)
+
+
 def test_flips_keep_their_difficult_flags_at_every_scale():
     variants, _ = variants_of({"image.short_sides": [600, 480]}, boxes=[(0, 0, 9, 9)], kinds=[DIFFICULT])
     assert variants.keys == [("a", False, 480), ("a", True, 480), ("a", False, 600), ("a", True, 600)]

@@ -172,6 +172,7 @@ def test_float16_is_widened_before_any_geometry():
         (lambda: layers.nms([], 0.5, colour=1), "colour"),
         (lambda: layers.anchor_target_layer(SCORES, GT, None, None, INFO, 16, [8]), "need 6 channels"),
         (lambda: layers.anchor_target_layer(SCORES, [[9, 9, 0, 0, 1]], None, None, INFO), "inverted"),
+        (lambda: layers.anchor_target_layer(SCORES, [[1e21, 1e21, 2e21, 2e21, 1]], [], [], INFO), "beyond"),
         (lambda: layers.anchor_target_layer(SCORES, GT, [1], None, INFO), "1 flags for 3"),
         (lambda: layers.proposal_layer(OUTPUTS[0] * 9, OUTPUTS[1], INFO, "TEST"), "logits"),
         (lambda: layers.proposal_layer(*OUTPUTS, INFO, "VAL"), "mode"),

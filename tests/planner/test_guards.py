@@ -61,6 +61,25 @@ def test_leaving_out_the_rpn_does_not_remove_its_proposals(refused, space):
     refused(saying="the stored proposals would be removed")
 
 
+def test_another_data_set_with_as_many_images(tmp_path, cli):
+    space = Workspace(tmp_path, images=6, settings={"output.shard_size": 100, "rpn.source": "none"})
+    space.run()
+    for image_id in space.image_ids:
+        space.annotation(image_id).rename(space.annotation(f"other {image_id}"))
+    status, text = cli("run", *space.arguments())
+    assert (status, "6 of the 6 stored images" in text) == (2, True)
+
+
+def test_a_mistyped_class_list_does_not_replace_every_row(space, cli):
+    for image_id in space.image_ids:
+        space.annotate(image_id, objects=[("cat", 5, 5, 50, 50, 0)])
+    space.run()
+    before = stamps(space.out)
+    status, text = cli("run", *space.arguments("--set", "data.classes=cats"))
+    assert (status, "stored images were kept" in text, stamps(space.out)) == (1, True, before)
+    assert space.run().work == []
+
+
 def test_a_second_run(refused, space):
     with lock.locked(Location(space.out)):
         refused("--force", saying="another run")

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from rpnprep.errors import UsageError
+from rpnprep.executor.run import run_plan
+from rpnprep.planner.plan import make_plan
 from rpnprep.stages.fingerprints import ALGORITHMS
 from rpnprep.store.location import Location
 from rpnprep.store.manifest import Manifest
@@ -109,6 +111,40 @@ def test_reordering_the_class_list_leaves_the_proposals(space):
     settings = {"data.classes": ["person", "dog", "cat"]}
     assert redone(space, settings)[0] == {"images", "roi_targets"}
     assert tables(space.out) == space.fresh(settings)
+
+
+def test_appending_to_the_jobs_classes_redoes_only_the_shards_that_wanted_one(space):
+    space.annotate("0050", objects=[("fox", 10, 10, 50, 50, 0)])
+    space.run({"data.classes": ["cat", "dog", "person"]})
+    settings = {"data.classes": ["cat", "dog", "person", "fox"]}
+    assert redone(space, settings) == (ALL, [1])
+    assert tables(space.out) == space.fresh(settings)
+    space.run()
+    assert tables(space.out) == space.fresh()
+
+
+def test_a_class_that_appears_during_a_run_is_taken_up_by_the_next(space):
+    plan = make_plan(space.run().recipe.job, force=True)
+    space.annotate("0110", objects=[("fox", 10, 10, 50, 50, 0)])
+    run_plan(plan)
+    assert "0110" not in table(space.out, "images").image_id.tolist()
+    assert redone(space) == (ALL, [2])
+    assert table(space.out, "images").gt_class.iloc[-1].tolist() == [21]
+
+
+def test_replace_forgets_a_mistyped_class(space):
+    space.annotate("0000", objects=[("caat", 10, 10, 50, 50, 0)])
+    space.run()
+    space.annotate("0000")
+    assert "caat" in space.run().recipe.classes
+    space.run(replace=True)
+    assert tables(space.out) == space.fresh()
+
+
+def test_choosing_shards_leaves_the_others_even_if_they_are_due_to_split(space):
+    space.run()
+    assert redone(space, {"output.shard_size": 1}, chosen={0})[1] == [0]
+    assert tables(space.out) == space.fresh()
 
 
 def test_chosen_shards(space):

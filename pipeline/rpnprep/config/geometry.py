@@ -65,6 +65,8 @@ class Boxes(Section):
     """The precision of the IoU that labels anchors and RoIs."""
     center: Literal["corner_plus_half", "midpoint"] = "corner_plus_half"
     """A centre is x1 + width / 2, or (x1 + x2) / 2. They round differently."""
+    min_side: Annotated[float, Field(ge=0, le=1e5)] = 0
+    """Objects with a side under this many original pixels are dropped, as those with no area are."""
     difficult: Literal["ignore", "drop", "keep"] = "ignore"
     """Difficult objects mask the anchors and RoIs on them, are removed, or are ordinary objects."""
     crowd: Literal["ignore", "drop", "keep"] = "ignore"

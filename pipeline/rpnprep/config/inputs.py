@@ -1,11 +1,11 @@
 """Settings that say what to read."""
 
 import unicodedata
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
-from rpnprep.config.section import Section
+from rpnprep.config.section import OneOrMany, Section
 
 Format = Literal["voc", "coco", "kitti", "yolo"]
 
@@ -22,13 +22,13 @@ class Data(Section):
     """The data set's folder. Without it, the job runs on the built-in sample."""
     split: str | None = None
     """A split, or several joined by `+`. Without it, the format's usual training split."""
-    classes: tuple[str, ...] | None = None
+    classes: Annotated[tuple[str, ...], OneOrMany] | None = None
     """The class names, in order. Without them, they come from the data set."""
-    origin: Literal[0, 1] = 1
+    origin: Annotated[int, Field(ge=0, le=1)] = 1
     """The number of the first pixel in VOC files."""
     trust_size: Literal["neither", "annotation", "picture"] = "neither"
     """Which size counts where the annotation and the picture disagree; `neither` rejects the image."""
-    accept: tuple[str, ...] = ()
+    accept: Annotated[tuple[str, ...], OneOrMany] = ()
     """Known rejections that leave the exit status 0, each as `kind` or `kind:image_id`."""
 
     @field_validator("classes")

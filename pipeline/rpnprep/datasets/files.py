@@ -52,10 +52,13 @@ def find_folder(root: Path, *candidates: str) -> str | None:
     return None
 
 
-def files_by_stem(root: Path, folder: str, suffixes: Sequence[str], *, deep: bool = True) -> dict[str, str]:
+def files_by_stem(
+    root: Path, folder: str, suffixes: Sequence[str], *, deep: bool = True, twins: set[str] | None = None
+) -> dict[str, str]:
     """The files of `folder` with one of `suffixes`, as {path below `folder` less the suffix: suffix}.
 
-    Hidden files are skipped, macOS's `._name` twins among them.
+    Hidden files are skipped, macOS's `._name` companions among them. `twins` collects the stems
+    that several files share.
     """
     rank = {suffix: position for position, suffix in enumerate(suffixes)}
     spellings: dict[str, str] = {}  # so that all files share a few suffix strings
@@ -79,6 +82,8 @@ def files_by_stem(root: Path, folder: str, suffixes: Sequence[str], *, deep: boo
                 if suffix.lower() in rank:
                     stem = prefix + name[:dot]
                     rival = found.get(stem)
+                    if rival and twins is not None:
+                        twins.add(stem)
                     if rival is None or (rank[suffix.lower()], suffix) < (rank[rival.lower()], rival):
                         found[stem] = spellings.setdefault(suffix, suffix)
                 elif deep and name != "__MACOSX" and item.is_dir():

@@ -47,7 +47,8 @@ class Pairing:
         self.picture_folder = pictures
         self.suffix = suffix
         self.annotations = files_by_stem(root, annotations, (suffix,), deep=deep)
-        self.pictures = files_by_stem(root, pictures, PICTURE_SUFFIXES, deep=deep)
+        self._twins: set[str] = set()
+        self.pictures = files_by_stem(root, pictures, PICTURE_SUFFIXES, deep=deep, twins=self._twins)
 
     @cached_property
     def _has_unpaired_pictures(self) -> bool:
@@ -63,7 +64,11 @@ class Pairing:
             missing = Entry(stem, annotation, None)
             return with_problem(missing, "missing_annotation", "rejection", "the file does not exist")
         if stem in self.pictures:
-            return Entry(stem, annotation, self.picture(stem))
+            entry = Entry(stem, annotation, self.picture(stem))
+            if stem in self._twins:
+                detail = f"several pictures have this name; {entry.picture} is used"
+                return with_problem(entry, "twin_pictures", "note", detail)
+            return entry
         may_name_one = self.suffix == ".xml" and self._has_unpaired_pictures
         return Entry(stem, annotation, None, picture_folder=self.picture_folder if may_name_one else None)
 

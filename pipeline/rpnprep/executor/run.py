@@ -64,7 +64,7 @@ def run_plan(
 
 def _results(plan: Plan, placement: Placement) -> Generator[Result, None, None]:
     def task(state: ShardState) -> Task:
-        stored = 0 if plan.replace else state.counts.get("proposals", {}).get("rows", 0)
+        stored = {} if plan.replace else {stage: counts["rows"] for stage, counts in state.counts.items()}
         recipe = plan.recipe._replace(device=placement.device)
         return Task(recipe, plan.location, state.number, state.entries, tuple(state.stale), stored)
 

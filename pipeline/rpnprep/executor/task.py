@@ -12,7 +12,7 @@ from rpnprep.store.columns import to_table
 from rpnprep.store.files import Damaged, Receipt, ShardFile
 from rpnprep.store.location import Location
 
-FEW_ROWS = 8  # a shard that loses all of fewer proposal rows than this may really have bad maps
+FEW_ROWS = 8  # a shard that loses all of fewer rows than this may really have only bad inputs
 
 
 class Task(NamedTuple):
@@ -21,7 +21,7 @@ class Task(NamedTuple):
     number: int
     entries: list[Entry]
     stages: tuple[str, ...]
-    stored_proposals: int  # rows that must not all be replaced by rejections
+    stored_rows: dict[str, int]  # by stage: those that must not all be replaced by rejections
 
 
 class Result(NamedTuple):
@@ -62,12 +62,15 @@ def _compute_and_write(task: Task, result: Result) -> None:
         task.recipe, task.entries, task.stages, reuse
     ):
         started = time.perf_counter()
+        if not len(table) and task.stored_rows.get(stage, 0) >= FEW_ROWS:
+            cause = next(
+                (f" ({each.file}: {each.detail})" for each in problems if each.action == "rejection"), ""
+            )
+            raise RpnprepError(
+                f"all its inputs were rejected{cause}, so its stored {stage} were kept; "
+                "if this is meant, pass --replace"
+            )
         if stage == "proposals":
-            if problems and not len(table) and task.stored_proposals >= FEW_ROWS:
-                raise RpnprepError(
-                    f"all its RPN inputs were rejected ({problems[0].file}: {problems[0].detail}), so its "
-                    "stored proposals were kept; if this is meant, pass --replace"
-                )
             location.remove(
                 files.table_file("roi_targets", task.number)
             )  # its ranks are of the old proposals

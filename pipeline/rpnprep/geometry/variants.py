@@ -82,7 +82,9 @@ def make_variants(records: Sequence[Record], job: Job) -> tuple[Variants, list[P
 
     is_object, is_area = roles(kinds, job)
     # A box that is empty in one variant leaves them all, so that objects have the same numbers in each.
-    empty = np.unique(source[(is_object | is_area) & (boxes[:, 2:] - boxes[:, :2] + offset <= 0).any(axis=1)])
+    flat = (boxes[:, 2:] - boxes[:, :2] + offset <= 0).any(axis=1)
+    slight = (original[:, 2:] - original[:, :2] < job.boxes.min_side - 1e-9).any(axis=1)[source]
+    empty = np.unique(source[(is_object | is_area) & (flat | slight)])
     has_area = ~np.isin(source, empty)
     gt, gt_offsets = ragged.select(offsets, is_object & has_area)
     areas, area_offsets = ragged.select(offsets, is_area & has_area)
@@ -91,7 +93,7 @@ def make_variants(records: Sequence[Record], job: Job) -> tuple[Variants, list[P
 
     problems = []
     for box, image in zip(empty, ragged.owners(listed)[empty], strict=True):
-        detail = f"dropped object {box - listed[image] + 1}, which has no area as this preset reads it"
+        detail = f"dropped object {box - listed[image] + 1}, which is too thin as this preset reads it"
         where = records[image].image_id, records[image].annotation
         problems.append(Problem(*where, "images", "empty_box", "repair", detail))
     variants, rejections = _usable(variants, job)

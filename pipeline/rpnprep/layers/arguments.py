@@ -12,7 +12,7 @@ from rpnprep.config.job import setting_names
 from rpnprep.geometry.grids import image_grids
 from rpnprep.kernels import kernels_for, to_host
 from rpnprep.kernels.interface import Array, DeviceArray, Grids, Kernels, Objects
-from rpnprep.limits import MAX_RESIZED_SIDE
+from rpnprep.limits import MAX_COORDINATE, MAX_RESIZED_SIDE
 from rpnprep.ragged import whole
 
 
@@ -94,9 +94,8 @@ def map_grids(scores: Any, name: str, height: int, width: int, job: Job) -> Grid
     grids = image_grids(job, height, width, (rows, cols))
     wanted = len(grids.base) * (1 if job.rpn.scores == "logits" else 2)
     if channels != wanted:
-        raise ValueError(
-            f"{name} has shape {shape}, but {len(grids.base)} anchors a cell need {wanted} channels"
-        )
+        need = f"{len(grids.base)} anchors a cell need {wanted} channels, in layout {job.rpn.layout}"
+        raise ValueError(f"{name} has shape {shape}, but {need}")
     return grids
 
 
@@ -112,6 +111,8 @@ def one_image_objects(gt_boxes: Any, gt_ishard: Any, dontcare_areas: Any, job: J
         raise ValueError(f"gt_ishard has {len(difficult)} flags for {len(gt)} objects")
     if not (gt[:, 2:4] - gt[:, :2] > -job.boxes.inclusive).all():
         raise ValueError("gt_boxes holds a box that is inverted or has no area")
+    if max(np.abs(gt).max(initial=0), np.abs(areas).max(initial=0)) > MAX_COORDINATE:
+        raise ValueError(f"gt_boxes or dontcare_areas has a coordinate beyond {MAX_COORDINATE:,}")
     if job.boxes.difficult == "drop":
         gt, difficult = gt[~difficult], difficult[~difficult]
     if job.boxes.dontcare == "drop":

@@ -55,16 +55,18 @@ def make_plan(
     stored = guards.claim(location, identity, replace)
     choice = resolve_rpn(job, dataset)
     stages = STAGES if choice.source else ANCHOR_STAGES
-    classes = resolve_classes(dataset, job.data, stored.classes if stored else (), ())
+    classes = resolve_classes(dataset, job.data, _classes_to_keep(stored, replace), ())
     recipe = Recipe(job, dataset.root, classes, choice.source, "cpu")
 
     if stored and stored.shards:
         found = _inspect(location, stored, recipe, stages, dataset)
         if not replace:
             guards.check_no_accident(stored, job, dataset, choice, found)
-        shards = list(_regroup(found, stages, job.output.shard_size))
-        changed = [entry for state in shards if "images" in state.stale for entry in state.entries]
+        shards = list(_regroup(found, stages, job.output.shard_size, chosen))
+        changed = [entry for state in shards if state.may_name_new_classes for entry in state.entries]
         recipe = recipe._replace(classes=resolve_classes(dataset, job.data, classes, changed))
+        for state in shards:
+            state.conclude(stages, recipe.classes)
     else:
         pieces = layout.first_cut(dataset.entries, job.output.shard_size)
         shards = [
@@ -75,7 +77,7 @@ def make_plan(
     manifest = Manifest(
         state="unfinished",
         identity=identity,
-        config=_stored_config(job, dataset),
+        config=_stored_config(job),
         data_root=str(dataset.root),
         images_listed=len(dataset.entries),
         has_pictures=dataset.has_pictures,
@@ -88,6 +90,11 @@ def make_plan(
     )
     work = _choose(shards, stages, chosen, force)
     return Plan(recipe, dataset, choice, location, seen, stored, manifest, shards, work, replace)
+
+
+def _classes_to_keep(stored: Manifest | None, replace: bool) -> tuple[str, ...]:
+    """A list that came from the data is only appended to. One that a job gave goes when the job drops it."""
+    return stored.classes if stored and not replace and stored.config["data"]["classes"] is None else ()
 
 
 def _inspect(
@@ -108,18 +115,17 @@ def _inspect(
         pool.shutdown(cancel_futures=True)
 
 
-def _regroup(found: list[ShardState], stages: tuple[str, ...], size: int) -> Iterator[ShardState]:
-    """Drop the shards that have emptied, and split those that have grown."""
+def _regroup(
+    found: list[ShardState], stages: tuple[str, ...], size: int, chosen: Collection[int] | None
+) -> Iterator[ShardState]:
+    """Drop the shards that have emptied, and split those that have grown, unless only `chosen` are to run."""
     numbers = count(max(state.number for state in found) + 1)
     for state in found:
         pieces = layout.split(state.entries, size)
-        if len(pieces) > 1:
-            why = f"shard {state.number} has grown, and is split"
-            yield ShardState(
-                state.number, min(state.first, pieces[0][0].image_id), pieces[0], dict.fromkeys(stages, why)
-            )
-            for entries in pieces[1:]:
-                yield ShardState(next(numbers), entries[0].image_id, entries, dict.fromkeys(stages, why))
+        if len(pieces) > 1 and chosen is None:
+            why = dict.fromkeys(stages, f"shard {state.number} has grown, and is split")
+            yield ShardState(state.number, min(state.first, pieces[0][0].image_id), pieces[0], why)
+            yield from (ShardState(next(numbers), own[0].image_id, own, dict(why)) for own in pieces[1:])
         elif state.entries:
             yield state
 
@@ -140,10 +146,11 @@ def _choose(
     return work
 
 
-def _stored_config(job: Job, dataset: Dataset) -> dict[str, Any]:
+def _stored_config(job: Job) -> dict[str, Any]:
     """The job with absolute paths, and without the place and cluster, whose addresses may hold secrets."""
     config = job.model_dump(mode="json", exclude={"run": True, "output": {"dir"}})
-    config["data"]["root"] = None if dataset.is_sample else str(dataset.root)
-    if job.rpn.source and os.path.exists(os.path.expanduser(job.rpn.source)):
-        config["rpn"]["source"] = os.path.abspath(os.path.expanduser(job.rpn.source))
+    for section, key in ("data", "root"), ("rpn", "source"), ("rpn", "checkpoint"), ("rpn", "backbone_dir"):
+        path = os.path.expanduser(config[section][key] or "")
+        if os.path.exists(path) and path.lower() not in ("none", "builtin"):
+            config[section][key] = os.path.abspath(path)
     return config

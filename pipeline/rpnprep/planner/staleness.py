@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from rpnprep.datasets import Entry, read_input
 from rpnprep.rpn.inputs import RpnInputs
 from rpnprep.stages import fingerprints
-from rpnprep.stages.fingerprints import ANNOTATIONS, CLASSES, RPN_INPUTS, Fingerprint
+from rpnprep.stages.fingerprints import ANNOTATIONS, CLASSES, RPN_INPUTS, ClassList, Fingerprint
 from rpnprep.stages.recipe import Recipe
 from rpnprep.store import files
 from rpnprep.store.files import Damaged, Receipt, ShardFile, Stamp
@@ -27,7 +28,21 @@ class ShardState:
     receipts: dict[str, Receipt] = field(default_factory=dict)  # of the sound files, by name
     in_place: bool = False  # its stored files hold only its own range, so they may stay until replaced
     edited: bool = False  # its annotations are not the stored ones
-    vanished: int = 0  # how many fewer images it has
+    vanished: int = 0  # its stored images that are no longer there
+    class_lists: dict[str, ClassList] = field(default_factory=dict)  # of the stored files
+
+    @property
+    def may_name_new_classes(self) -> bool:
+        return "images" in self.stale or self.class_lists["images"].rejecting
+
+    def conclude(self, stages: Sequence[str], classes: Sequence[str]) -> None:
+        """Complete `stale`, once the class list is settled."""
+        for stage, stored in self.class_lists.items():
+            if not stored.holds_for(stage, classes):
+                self.stale.setdefault(stage, f"{CLASSES} changed")
+        if "proposals" in self.stale:  # a model may not repeat itself to the bit, and ranks must match
+            self.stale.setdefault("roi_targets", "its proposals are stale")
+        self.stale = {stage: self.stale[stage] for stage in stages if stage in self.stale}
 
 
 class Inspector:
@@ -55,22 +70,21 @@ class Inspector:
         content = {ANNOTATIONS: fingerprints.annotations_digest(inputs)}
         if "images" in stamps:
             state.edited = stamps["images"].fingerprint.get(ANNOTATIONS) != content[ANNOTATIONS]
-            readable = sum(each.failure is None for each in inputs)
-            state.vanished = max(stamps["images"].counts.get("images", 0) - readable, 0)
+        if state.edited:
+            readable = {each.entry.image_id for each in inputs if each.failure is None}
+            with suppress(Damaged):
+                file = ShardFile(self._location, files.table_file("images", state.number))
+                state.vanished = len(set(file.read(["image_id"])["image_id"].to_pylist()) - readable)
 
         rpn_inputs = None
         for stage, stamp in stamps.items():
             changes = _changes(stamp.fingerprint, self._facts[stage] | content)
-            if not fingerprints.same_classes(stage, stamp.fingerprint, self._recipe.classes):
-                changes.append(f"{CLASSES} changed")
+            state.class_lists[stage] = ClassList(*stamp.fingerprint[CLASSES])
             if not changes and fingerprints.uses_rpn(stage) and self._recipe.source:
                 rpn_inputs = rpn_inputs or RpnInputs(self._recipe.source, inputs).digest(self._recipe.job)
                 changes = _changes(stamp.fingerprint, {RPN_INPUTS: rpn_inputs})
             if changes:
                 state.stale[stage] = "; ".join(changes)
-        if "proposals" in state.stale:  # a model may not repeat itself to the bit, and ranks must match
-            state.stale.setdefault("roi_targets", "its proposals are stale")
-        state.stale = {stage: state.stale[stage] for stage in self._facts if stage in state.stale}
         return state
 
     def _stamp(self, stage: str, state: ShardState) -> Stamp:

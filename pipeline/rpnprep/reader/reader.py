@@ -14,6 +14,7 @@ from rpnprep.reader.rows import Row, Rows
 from rpnprep.sampling.generator import pick_variant
 from rpnprep.store.location import Location
 from rpnprep.store.manifest import Manifest
+from rpnprep.store.tables import ANCHOR_STAGES
 from rpnprep.store.verify import require_sound
 
 
@@ -79,7 +80,7 @@ class Reader:
         def load(stage: str) -> Row | None:
             key = image["image_id"], image["flipped"], image["short_side"]
             # Only proposals, and what follows from them, can lack a variant.
-            found = number if stage == "anchor_targets" else self._rows.find(stage, shard, key)
+            found = number if stage in ANCHOR_STAGES else self._rows.find(stage, shard, key)
             return None if found is None else self._rows.row(stage, shard, found)
 
         return Record(self._context, image, load, epoch)

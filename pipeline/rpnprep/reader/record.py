@@ -20,6 +20,7 @@ from rpnprep.sampling.generator import Purpose, draw_keys
 from rpnprep.stages import dense
 from rpnprep.stages.roi_targets import roi_targets
 from rpnprep.store.columns import BOX, DELTAS
+from rpnprep.store.tables import STAGES
 
 
 class Context(NamedTuple):
@@ -73,11 +74,7 @@ class Record:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled record carries its own rows, not the whole reader."""
-        rows = {
-            stage: self._load(stage)
-            for stage in ("anchor_targets", "proposals")
-            if stage in self._context.tables
-        }
+        rows = {stage: self._load(stage) for stage in self._context.tables}
         return Record, (self._context, self._image, rows.get, self.epoch)
 
     @property
@@ -178,6 +175,8 @@ class Record:
 
     def row(self, stage: str) -> Row:
         """This variant's stored row of a table, by column. Raises LookupError if it has none."""
+        if stage not in STAGES:
+            raise LookupError(f"{stage!r} is not one of the tables with a row a variant: {', '.join(STAGES)}")
         if stage not in self._context.tables:
             raise LookupError(f"this output has no {stage}, because it was made without an RPN")
         row = self._rows[stage] = self._rows.get(stage) or self._load(stage)

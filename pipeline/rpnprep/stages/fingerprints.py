@@ -1,7 +1,7 @@
 """Everything that a shard of a table depends on, as named facts that can be compared one by one."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import xxhash
 
@@ -48,7 +48,6 @@ def shared_facts(stage: str, job: Job, source: Source | None) -> Fingerprint:
         and not key.startswith((other_mode, *_UNUSED.get(stage, ())))
     }
     facts["algorithm"] = [ALGORITHMS[each] for each in upstream]
-    facts["allowed classes"] = job.data.classes and digest(sorted(job.data.classes))
     if "proposals" in upstream and source:
         facts["RPN"] = source.identity
     return facts
@@ -62,12 +61,19 @@ def annotations_digest(inputs: Iterable[Input]) -> str:
     return xxhash.xxh3_128_hexdigest(b"".join(each.digest() for each in inputs))
 
 
-def classes_fact(stage: str, classes: Sequence[str]) -> Fingerprint:
-    """Only the tables that hold class numbers depend on the list. Its length lets `same_classes` cut it."""
-    return {CLASSES: [len(classes), digest(classes)]} if stage in ("images", "roi_targets") else {}
+class ClassList(NamedTuple):
+    """How a shard depends on the class list, in a form that outlasts appending to it."""
 
+    length: int
+    digest: str
+    rejecting: bool  # some image names a class that is not in the list
 
-def same_classes(stage: str, stored: Fingerprint, classes: Sequence[str]) -> bool:
-    """Appending a class renumbers none, so only the classes that were known at the time are compared."""
-    known = stored.get(CLASSES, [0])[0]
-    return classes_fact(stage, classes[:known]).get(CLASSES) == stored.get(CLASSES)
+    @classmethod
+    def of(cls, stage: str, classes: Sequence[str], rejecting: bool) -> Self:
+        """The tables without class numbers depend only on which names are allowed, not on their order."""
+        numbered = stage in ("images", "roi_targets")
+        return cls(len(classes), digest(classes if numbered else sorted(classes)), rejecting)
+
+    def holds_for(self, stage: str, classes: Sequence[str]) -> bool:
+        """A class added at the end renumbers none, and matters only to an image that was rejected for it."""
+        return self == self.of(stage, classes if self.rejecting else classes[: self.length], self.rejecting)

@@ -53,18 +53,18 @@ def compute_shard(
     reading = Reading(job, recipe.classes)
     outcomes = [reading.record(each) for each in inputs]
     variants, geometry_problems = make_variants([record for record, _ in outcomes if record], job)
+    problems = [problem for _, found in outcomes for problem in found] + geometry_problems
+    rejecting = any(problem.kind == "unknown_class" for problem in problems)
     made_from = {fingerprints.ANNOTATIONS: fingerprints.annotations_digest(inputs)}
 
     def piece(stage: str, rows: Rows, **counts: int) -> Piece:
-        facts = fingerprints.shared_facts(stage, job, source) | fingerprints.classes_fact(
-            stage, recipe.classes
-        )
+        facts = fingerprints.shared_facts(stage, job, source)
+        facts[fingerprints.CLASSES] = fingerprints.ClassList.of(stage, recipe.classes, rejecting)
         tally = Counter(f"{problem.action} {problem.kind}" for problem in rows[1])
         stamp = Stamp(facts | made_from, {"rows": len(rows[0]), "problems": len(rows[1]), **counts, **tally})
         return Piece(stage, *rows, stamp, time.perf_counter() - started)
 
     if "images" in stages:
-        problems = [problem for _, found in outcomes for problem in found] + geometry_problems
         each = len(job.image.variants)
         counts = {"images": len(variants) // each, "objects": len(variants.classes) // each}
         yield piece("images", (images_table(variants, job), problems), **counts)

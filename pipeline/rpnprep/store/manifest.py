@@ -23,8 +23,8 @@ class Identity(NamedTuple):
     is_sample: bool
 
     def __str__(self) -> str:
-        data = "sample" if self.is_sample else "+".join(self.splits)
-        return f"{self.format} {data} under preset {self.preset}"
+        data = f"the {self.format} sample's" if self.is_sample else self.format
+        return f"{data} {'+'.join(self.splits)} under preset {self.preset}"
 
 
 class Shard(NamedTuple):

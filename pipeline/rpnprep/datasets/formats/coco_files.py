@@ -30,7 +30,8 @@ def find_files(root: Path) -> tuple[Path, dict[str, str]]:
     inner = folder.name if folder.name.lower() == "annotations" else ""
     root = folder.parent if inner else folder
     if given and not given.lower().startswith("instances_"):
-        return root, {split_name(given): join(inner, given)}
+        # The files beside it are other splits, which have a say in the class list.
+        return root, _json_files(root, inner) | {split_name(given): join(inner, given)}
     for place in (inner,) if inner or given else (find_folder(root, "annotations"), ""):
         if place is not None and (files := _json_files(root, place)):
             return root, files
