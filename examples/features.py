@@ -37,6 +37,7 @@ class Extractor:
         key = record.image_id, record.flipped, record.short_side
         if key not in self._files:
             self._files[key] = f"{self._folder.name}/{len(self._files)}.pt"
-            torch.save([each.half() for each in self._backbone(picture(record))], self._files[key])
+            features = self._backbone(picture(record))
+            torch.save([each.half().contiguous() for each in features], self._files[key])
         fine, coarse = torch.load(self._files[key])
         return fine.float(), coarse.float()

@@ -25,7 +25,7 @@ def _conv(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.M
 class Tiny(nn.Module):
     """Learns the sample's drawings from scratch in seconds. It is too small for photographs."""
 
-    channels, head_width = (32, 32), 32
+    channels, head_width, dilations, dropout = (32, 32), 32, (), 0.0
 
     def __init__(self) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class Tiny(nn.Module):
 class MobileNet(nn.Module):
     """Pretrained on ImageNet, and frozen."""
 
-    channels, head_width = (112, 960), 96
+    channels, head_width, dilations, dropout = (112, 960), 80, (2, 4), 0.2
 
     def __init__(self) -> None:
         import timm
@@ -48,7 +48,7 @@ class MobileNet(nn.Module):
         super().__init__()
         logging.getLogger("timm").setLevel(logging.ERROR)  # or it warns that the classifier goes unused
         self.body = timm.create_model(MOBILENET, pretrained=True, features_only=True, out_indices=(3, 4))
-        self.requires_grad_(False).eval()
+        self.requires_grad_(False).eval().to(memory_format=torch.channels_last)  # a third faster on a CPU
 
     def train(self, mode: bool = True) -> "MobileNet":
         """Its batch statistics stay as they were published."""
@@ -68,8 +68,11 @@ class Rpn(nn.Module):
         self.backbone_name, self.backbone = backbone, BACKBONES[backbone]()
         (fine, coarse), width = self.backbone.channels, self.backbone.head_width
         self.fine = nn.Sequential(nn.Conv2d(fine, width, 1), nn.GroupNorm(4, width))
+        self.dropout = nn.Dropout2d(self.backbone.dropout)
         self.coarse = nn.Sequential(nn.Conv2d(coarse, width, 1), nn.GroupNorm(4, width), nn.ReLU())
         self.context = _conv(width, width, dilation=2)  # so that a cell sees the edges of large anchors
+        # An object smaller than every anchor is given to all that hold it, some of them five cells away.
+        self.reach = nn.ModuleList(_conv(width, width, dilation=each) for each in self.backbone.dilations)
         self.conv = _conv(width, width)
         self.scores = nn.Conv2d(width, anchors_a_cell, 1)
         self.deltas = nn.Conv2d(width, 4 * anchors_a_cell, 1)
@@ -79,13 +82,16 @@ class Rpn(nn.Module):
 
     def merge(self, features: Features) -> Tensor:
         """Both strides as one (N, head_width, ceil(H / 16), ceil(W / 16)) map."""
-        fine, coarse = self.fine(features[0]), self.coarse(features[1])
+        fine, coarse = self.fine(features[0]), self.coarse(self.dropout(features[1]))
         coarse = functional.interpolate(coarse + self.context(coarse), scale_factor=2.0, mode="bilinear")
         return torch.relu(fine + coarse[:, :, : fine.shape[2], : fine.shape[3]])
 
     def forward(self, features: Features) -> tuple[Tensor, Tensor]:
         """(N, A, rows, columns) logits and (N, 4A, rows, columns) deltas, from the backbone's features."""
-        hidden = self.conv(self.merge(features))
+        hidden = self.merge(features)
+        for conv in self.reach:
+            hidden = hidden + conv(hidden)
+        hidden = self.conv(hidden)
         return self.scores(hidden), self.deltas(hidden)
 
     def save(self, path: Path) -> None:
