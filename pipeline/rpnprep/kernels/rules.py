@@ -9,6 +9,7 @@ from rpnprep.config.caching import per_job
 from rpnprep.kernels.interface import NO_LIMIT, AnchorRule, Array, Coder, ProposalRule, Real, RoiRule
 
 MAX_SIZE_DELTA = math.log(1000 / 16)
+SMALLEST_SIDE = np.finfo(np.float32).tiny
 
 
 def iou_offset(job: Job) -> Real:
@@ -75,12 +76,10 @@ def proposal_rule(job: Job) -> ProposalRule:
 
 def proposal_bounds(job: Job, sizes: Array, scales: Array) -> Array:
     """The `bounds` of `Kernels.propose`, from (N, 2) resized heights and widths and (N,) scales."""
-    bounds = np.empty((len(sizes), 3), np.float32)
-    bounds[:, :2] = sizes[:, ::-1] - job.boxes.inclusive
-    bounds[:, 2] = job.proposals.min_size
-    if job.proposals.min_size_frame == "original":
-        bounds[:, 2] *= scales.astype(np.float32)
-    bounds[:, 2] = np.maximum(bounds[:, 2], np.finfo(np.float32).tiny)
+    bounds, settings = np.empty((len(sizes), 3), np.float32), job.proposals
+    bounds[:, :2] = sizes[:, ::-1] - int(job.boxes.inclusive)
+    pixels = scales.astype(np.float32) if settings.min_size_frame == "original" else 1
+    bounds[:, 2] = np.maximum(np.float32(settings.min_size) * pixels, SMALLEST_SIDE)
     return bounds
 
 

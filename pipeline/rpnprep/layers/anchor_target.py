@@ -59,5 +59,7 @@ def anchor_target_layer(
 
 
 @per_job(256)
-def _inside(job: Job, height: int, width: int, cells: tuple[int, int]) -> tuple[Array, Array]:
-    return inside_anchors(image_grids(job, height, width, cells), 0)
+def _inside(job: Job, height: int, width: int, cells: tuple[int, int]) -> tuple[Array | slice, Array]:
+    grids = image_grids(job, height, width, cells)
+    index, anchors = inside_anchors(grids, 0)
+    return slice(None) if len(index) == grids.num_anchors[0] else index, anchors  # a copy beats a scatter

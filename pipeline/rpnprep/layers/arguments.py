@@ -1,6 +1,5 @@
 """From the layers' loose arguments to a checked job, checked arrays and a device."""
 
-import math
 import sys
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 from rpnprep.config import Job, make_job
 from rpnprep.config.job import setting_names
 from rpnprep.geometry.grids import image_grids
-from rpnprep.kernels import kernels_for, to_host
+from rpnprep.kernels import all_finite, kernels_for, to_host
 from rpnprep.kernels.interface import Array, DeviceArray, Grids, Kernels, Objects
 from rpnprep.limits import MAX_COORDINATE, MAX_RESIZED_SIDE
 from rpnprep.ragged import whole
@@ -27,8 +26,7 @@ class Device(NamedTuple):
             return array.reshape(0, columns or 4)
         if array.ndim != 2 or (array.shape[1] != columns if columns else array.shape[1] % 4):
             raise ValueError(f"{name} has shape {array.shape}, not (N, {columns or '4K'})")
-        # On the host, a finite sum of squares is the quicker proof.
-        if not ((self.xp is np and math.isfinite(np.vdot(array, array))) or np.isfinite(array).all()):
+        if not all_finite(array):
             raise ValueError(f"{name} holds NaN or infinity")
         return array
 
@@ -111,7 +109,7 @@ def one_image_objects(gt_boxes: Any, gt_ishard: Any, dontcare_areas: Any, job: J
         raise ValueError(f"gt_ishard has {len(difficult)} flags for {len(gt)} objects")
     if not (gt[:, 2:4] - gt[:, :2] > -job.boxes.inclusive).all():
         raise ValueError("gt_boxes holds a box that is inverted or has no area")
-    if max(np.abs(gt).max(initial=0), np.abs(areas).max(initial=0)) > MAX_COORDINATE:
+    if any(each.size and abs(each).max() > MAX_COORDINATE for each in (gt, areas)):
         raise ValueError(f"gt_boxes or dontcare_areas has a coordinate beyond {MAX_COORDINATE:,}")
     if job.boxes.difficult == "drop":
         gt, difficult = gt[~difficult], difficult[~difficult]

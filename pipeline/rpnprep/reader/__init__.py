@@ -1,6 +1,15 @@
 """Read an output for training: `rpnprep.open(out)` gives a `Reader` of `Record`s."""
 
 from rpnprep.reader.reader import Epoch, Reader
-from rpnprep.reader.record import Record
+from rpnprep.reader.record import Record, SparseAnchorTargets, SparseRoiTargets
+from rpnprep.stages.dense import DenseAnchorTargets, DenseRoiTargets
 
-__all__ = ["Epoch", "Reader", "Record"]
+__all__ = [
+    "DenseAnchorTargets",
+    "DenseRoiTargets",
+    "Epoch",
+    "Reader",
+    "Record",
+    "SparseAnchorTargets",
+    "SparseRoiTargets",
+]

@@ -11,6 +11,7 @@ import numpy as np
 
 from rpnprep.config.rpn import Rpn
 from rpnprep.errors import Rejection
+from rpnprep.kernels import all_finite
 from rpnprep.kernels.interface import DeviceArray, LevelMaps
 
 Grid = tuple[int, int, int]  # rows, columns, anchors a cell
@@ -32,8 +33,8 @@ def check_maps(
             _check_shape(values, name, grid, width, settings)
             arrays[name] = _by_cell(values, settings)
     # Joined before it is looked at, so that a GPU is waited for once.
-    if not reduce(and_, (np.isfinite(values).all() for values in arrays.values())):
-        name = next(name for name, values in arrays.items() if not np.isfinite(values).all())
+    if not reduce(and_, map(all_finite, arrays.values())):
+        name = next(name for name, values in arrays.items() if not all_finite(values))
         raise Rejection("map_not_finite", f"{name} holds NaN or infinity")
 
     levels = []
@@ -88,7 +89,8 @@ def _check_shape(values: DeviceArray, name: str, grid: Grid, per_anchor: int, se
 def _check_probabilities(channels: DeviceArray, name: str, declared: str) -> None:
     def sum_to_one(order: str) -> bool:
         background, foreground = _classes(channels, order)
-        return bool(abs(background + foreground - 1).max() <= SUM_TOLERANCE)
+        sums = background + foreground
+        return bool((sums.min() >= 1 - SUM_TOLERANCE) & (sums.max() <= 1 + SUM_TOLERANCE))
 
     if channels.size == 0:
         return

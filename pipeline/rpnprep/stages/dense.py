@@ -38,10 +38,11 @@ def outside_weights(labels: Array, job: Job) -> Array:
 
 
 def dense_anchor_targets(
-    count: int, drawn: Array, labels: Array, regressed: Array, deltas: Array, job: Job
+    count: int, drawn: Array, labels: Array, regressed: Array | slice, deltas: Array, job: Job
 ) -> DenseAnchorTargets:
     """`count` anchors, of which those `drawn` have `labels`, and those `regressed` have `deltas`."""
-    dense = DenseAnchorTargets(np.full(count, -1, np.int8), *np.zeros((3, count, 4), np.float32))
+    floats = np.zeros((3, count, 4), np.float32)
+    dense = DenseAnchorTargets(np.full(count, -1, np.int8), floats[0], floats[1], floats[2])
     dense.labels[drawn] = labels
     _rows(dense.deltas)[regressed] = _rows(deltas)
     dense.inside_weights[drawn[labels == 1]] = job.loss.anchor_inside

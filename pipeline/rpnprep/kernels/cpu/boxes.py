@@ -45,11 +45,10 @@ def iou(a: Box, b: Box, offset: Real) -> Real:
 
 
 @step
-def suppresses(a: Box, b: Box, threshold: Real, offset: Real) -> bool:
-    """iou > threshold. A product rules out most pairs, sooner than the division would."""
+def exceeds(a: Box, b: Box, threshold: Real, offset: Real) -> bool:
+    """iou > threshold, for a threshold of 0 or more. With no case for disjoint boxes, it has no branch."""
     shared = intersection(a, b, offset)
-    union = area(a, offset) + area(b, offset) - shared
-    return shared >= np.float32(0.9999) * threshold * union and shared / union > threshold
+    return shared / (area(a, offset) + area(b, offset) - shared) > threshold
 
 
 @kernel

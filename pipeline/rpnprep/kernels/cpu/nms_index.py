@@ -17,7 +17,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from rpnprep.kernels.cpu.boxes import Box, length, load, store, suppresses
+from rpnprep.kernels.cpu.boxes import Box, length, store
 from rpnprep.kernels.interface import Array, Real
 from rpnprep.kernels.jit import as_int, at, lowest_bit, step
 
@@ -27,6 +27,9 @@ BLOCK = 64 * WORDS
 BLOCK_WORDS = 4 * BINS * WORDS
 
 Four = tuple[int, int, int, int]
+Search = tuple[
+    int, int, int
+]  # the block; its words with untested suspects; the tested ones of the first word
 
 
 class Index(NamedTuple):
@@ -134,37 +137,29 @@ def _suspects(sets: Array, lines: Four, word: int) -> int:
 
 
 @step
-def first_block(first_group: int, bins: int) -> int:
-    return first_group + (bins >> 24) // BINS
+def start_search(index: Index, first_group: int, bins: int) -> Search:
+    block = first_group + (bins >> 24) // BINS
+    return block, shared_words(index.sets, _lines(block, bins)), 0
 
 
 @step
-def best_suspect(index: Index, block: int, bins: int) -> Box:
-    """The best box of a block that could suppress these bins, or else an empty one. Nothing branches."""
-    lines = _lines(block, bins)
-    word = lowest_bit(shared_words(index.sets, lines)) % WORDS
-    suspects = _suspects(index.sets, lines, word)
-    return load(index.boxes, 1 + block * BLOCK + 64 * word + lowest_bit(suspects) & -as_int(suspects != 0))
+def next_suspect(index: Index, bins: int, search: Search) -> tuple[int, Search]:
+    """A row of `index.boxes`, which is the empty box if this block has no suspect, and the search after it.
 
+    Nothing here branches. The search is over when its block is negative.
+    """
+    block, words, tested = search
+    word = lowest_bit(words) % WORDS
+    suspects = _suspects(index.sets, _lines(block, bins), word) & ~tested
+    row = (1 + block * BLOCK + 64 * word + lowest_bit(suspects)) & -as_int(words != 0)
 
-@step
-def is_suppressed(index: Index, block: int, box: Box, bins: int, threshold: Real, offset: Real) -> bool:
-    while True:
-        lines, tested = _lines(block, bins), 0
-        words = shared_words(index.sets, lines)
-        # One loop for words and bits alike, so that the only branches to mispredict are its two exits.
-        while words:
-            word = lowest_bit(words)
-            suspects = _suspects(index.sets, lines, word) & ~tested
-            kept = load(index.boxes, 1 + block * BLOCK + 64 * word + lowest_bit(suspects))
-            if suppresses(kept, box, threshold, offset):
-                return True
-            more = -as_int(suspects & (suspects - 1) != 0)  # all ones while this word has other suspects
-            tested = (tested | (suspects & -suspects)) & more
-            words &= (words - 1) | more
-        block = index.following[at(block)]
-        if not block:
-            return False
+    more = -as_int(suspects & (suspects - 1) != 0)  # all ones while this word has other suspects
+    words, tested = words & ((words - 1) | more), (tested | (suspects & -suspects)) & more
+    following = index.following[at(block)]
+    next_words = shared_words(index.sets, _lines(following, bins))
+    done = -as_int(words == 0)  # all ones once this block has none
+    block = (block & ~done) | ((following - as_int(following == 0)) & done)
+    return row, (block, words | (next_words & done), tested)
 
 
 @step

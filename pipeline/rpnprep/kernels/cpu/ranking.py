@@ -40,22 +40,28 @@ def _rank(scores: Array, keys: Array, spare: Array, starts: Array, order: Array)
         starts[digit] = 0
     for row in range(len(order)):
         keys[row] = (_descending(scores[row]) << 31) | row
-    for row in range(len(order)):
+    for key in keys:
         for place in range(3):
-            starts[_digit(keys[row], place)] += 1
-    for place in range(3):
-        total = 0
-        for digit in range(place * DIGITS, (place + 1) * DIGITS):
-            starts[digit], total = total, total + starts[digit]
+            starts[_digit(key, place)] += 1
+    totals = (0, 0, 0)
+    for low in range(DIGITS):
+        counts = starts[low], starts[low + DIGITS], starts[low + 2 * DIGITS]
+        starts[low], starts[low + DIGITS], starts[low + 2 * DIGITS] = totals
+        totals = totals[0] + counts[0], totals[1] + counts[1], totals[2] + counts[2]
 
-    for place in range(3):
-        for row in range(len(order)):
-            key = keys[row]
-            start = starts[_digit(key, place)]
-            starts[_digit(key, place)], spare[start] = start + 1, key
-        keys, spare = spare, keys
-    for row in range(len(order)):
-        order[row] = keys[row] & 0x7FFFFFFF
+    for key in keys:
+        spare[_claim_slot(starts, key, 0)] = key
+    for key in spare:
+        keys[_claim_slot(starts, key, 1)] = key
+    for key in keys:
+        order[_claim_slot(starts, key, 2)] = key & 0x7FFFFFFF
+
+
+@step
+def _claim_slot(starts: Array, key: int, place: int) -> int:
+    slot = starts[_digit(key, place)]
+    starts[_digit(key, place)] = slot + 1
+    return slot
 
 
 @step

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpnprep.kernels.cpu.boxes import load, store
+from rpnprep.kernels.cpu.boxes import ZERO, load, store
 from rpnprep.kernels.cpu.ranking import rank
 from rpnprep.kernels.cpu.windows import anchor_at
 from rpnprep.kernels.interface import Array, Real
@@ -57,13 +57,14 @@ def collect(
     count: int,
 ) -> int:
     """Append a level's anchors that score at least `cutoff`, and return the new length."""
-    plane, hits = planes[0], out.hits
+    plane, hits, everything = planes[0], out.hits, cutoff == EVERYTHING
+    anchors, moves, first = out.anchors, out.deltas, count
     for row in range(plane.rows):
         cells = scores[row * plane.cols : (row + 1) * plane.cols]
         # Most cells of a fine level have no such anchor. They are passed over in loops without branches.
         for col in range(plane.cols):
-            hits[col] = 0
-        for shape in range(plane.per_cell):
+            hits[col] = everything
+        for shape in range(0 if everything else plane.per_cell):
             for col in range(plane.cols):
                 hits[col] |= cells[col, shape] >= cutoff
         found = 0
@@ -72,10 +73,14 @@ def collect(
             found += hit
 
         for col in hits[:found]:
+            cell, shift = at(row * plane.cols + col), anchor_at((ZERO, ZERO, ZERO, ZERO), plane, row, col)
             for shape in range(plane.per_cell):
-                score, own = cells[at(col), shape], deltas[at(row * plane.cols + col), shape]
-                store(out.anchors, count, anchor_at(load(base, shape), plane, row, col))
-                store(out.deltas, count, (own[0], own[1], own[2], own[3]))
-                out.scores[at(count)], out.levels[at(count)] = score, level
+                score, own, box = scores[cell, shape], deltas[cell, shape], load(base, shape)
+                anchor = box[0] + shift[0], box[1] + shift[1], box[2] + shift[2], box[3] + shift[3]
+                store(anchors, count, anchor)
+                store(moves, count, (own[0], own[1], own[2], own[3]))
+                out.scores[at(count)] = score
                 count += score >= cutoff
+    for row in range(first, count):
+        out.levels[at(row)] = level
     return count
