@@ -14,23 +14,21 @@ from rpnprep.config.job import Run
 from rpnprep.errors import UsageError
 from rpnprep.executor.placement import place_on
 from tests.executor.processes import descendants, isolated, wait_until
-from tests.running import COMMAND, command, rewritten, stamps, tables
+from tests.running import COMMAND, command, rewritten, run, stamps, tables
 from tests.workspace import Workspace
 
 
-def test_ray_equals_in_process_and_contacts_nothing(space, tmp_path):
-    trace = tmp_path / "trace"
+def test_the_first_run_goes_through_ray_equals_in_process_and_contacts_nothing(tmp_path):
+    """The sample with its model, so that onnxruntime is traced too."""
+    trace, out = tmp_path / "trace", tmp_path / "out"
     tracer = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,sendto,sendmsg,bind", "-o", trace]
     traced = shutil.which("strace") is not None
-    arguments = [
-        *(tracer if traced else []),
-        *COMMAND,
-        "run",
-        *space.arguments("--workers", 2, "--device", "cpu"),
-    ]
+    arguments = [*(tracer if traced else []), *COMMAND, "run", "voc", "--device", "cpu", "--out", out]
     done = subprocess.run(isolated(arguments, optional=True), capture_output=True, text=True)
-    assert (done.returncode, "on Ray, 2 workers" in done.stdout) == (0, True), done.stderr
-    assert tables(space.out) == space.fresh()
+    assert (done.returncode, "on Ray" in done.stdout) == (0, True), done.stderr
+    run(None, tmp_path / "in-process", {"rpn.source": None})
+    assert tables(out) == tables(tmp_path / "in-process")
+    assert len(tables(out)["roi_targets"]) == 96
     if not traced:
         pytest.skip("the output is right, but without strace the connections were not checked")
     addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace.read_text()))

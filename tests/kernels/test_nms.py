@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from rpnprep.kernels import kernels_for
 from tests import oracle, scenes
 
 F = np.float32
@@ -24,6 +25,17 @@ def test_any_units(kernels, host, scale):
     rng = np.random.default_rng(7)
     arguments = scenes.clustered_boxes(rng, 400, (300, 400)) * F(scale), rng.random(400, F), F(0.6), F(0)
     assert_array_equal(host(kernels.nms(*arguments)), oracle.nms(*arguments))
+
+
+@pytest.mark.parametrize("threshold", [0, 0.5])
+def test_enough_boxes_for_the_cpu_to_cut_the_plane_into_strips(threshold):
+    rng = np.random.default_rng(11)
+    boxes = scenes.random_boxes(rng, 8300, (60, 60)) + np.tile(
+        rng.uniform(0, [900, 30], (8300, 2)), 2
+    ).astype(F)
+    boxes[::1000, 2] += 700  # a few that cross every strip
+    arguments = boxes, rng.random(len(boxes), F), F(threshold), F(1)
+    assert_array_equal(kernels_for("cpu").nms(*arguments), oracle.nms(*arguments))
 
 
 def test_an_iou_equal_to_the_threshold_keeps_both(kernels, host):
