@@ -4,6 +4,8 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -54,7 +56,8 @@ class MapsFolder:
 def _load(content: bytes) -> list[tuple[Array, Array]]:
     try:
         with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as archive:
-            if sum(member.file_size for member in archive.zip.infolist()) > MAX_RPN_INPUT_BYTES:
+            members = cast(ZipFile, archive.zip).infolist()
+            if sum(member.file_size for member in members) > MAX_RPN_INPUT_BYTES:
                 raise ValueError(f"it unpacks to more than the limit of {MAX_RPN_INPUT_BYTES:,} bytes")
             levels = range(max(sum(name.startswith("scores_") for name in archive.files), 1))
             names = [(f"scores_{level}", f"deltas_{level}") for level in levels]
