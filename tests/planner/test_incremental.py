@@ -64,7 +64,7 @@ def test_new_maps_redo_one_shard_of_two_tables(space):
         ({"anchor_targets.coder_weights": [2, 2, 2, 2]}, ALL - {"images"}),
         ({"image.flip": False}, ALL),
     ],
-    ids=str,
+    ids=lambda value: "+".join(sorted(value)),
 )
 def test_a_setting_redoes_only_the_tables_it_reaches(space, settings, stale):
     space.run()
