@@ -30,11 +30,13 @@ def timed(command: list[Any], **environment: str) -> tuple[float, str]:
     return time.perf_counter() - started, done.stdout.decode()
 
 
-def fresh(out: Path, *arguments: Any, **environment: str) -> tuple[float, dict[str, Any]]:
+def fresh(
+    out: Path, *arguments: Any, device: str = "cpu", **environment: str
+) -> tuple[float, dict[str, Any]]:
     """Seconds for a first run into `out`, and its summary."""
     shutil.rmtree(out, ignore_errors=True)
     seconds, text = timed(
-        [*RPNPREP, "run", "voc", "--out", out, "--device", "cpu", "--json", *arguments], **environment
+        [*RPNPREP, "run", "voc", "--out", out, "--device", device, "--json", *arguments], **environment
     )
     return seconds, json.loads(text)
 
@@ -67,19 +69,11 @@ def run(inputs: Inputs) -> Iterator[Row]:
 
 
 def workers(inputs: Inputs) -> Iterator[Row]:
-    """A long job: the same 32 images' maps, linked under 30,000 names so as not to fill the disk."""
-    data, maps = inputs.with_maps(32)
-    long = inputs.scratch / "long"
-    for folder in "Annotations", "maps":
-        (long / folder).mkdir(parents=True)
-    for n in range(30_000):
-        os.link(data / f"Annotations/{n % 32:07d}.xml", long / f"Annotations/{n:07d}.xml")
-        for suffix in ".npz", ".flipped.npz":
-            os.link(maps / f"{n % 32:07d}{suffix}", long / f"maps/{n:07d}{suffix}")
+    data, maps = inputs.linked(30_000)
     one, two = (
-        fresh(long / "out", "--data", long, "--rpn", long / "maps", "--workers", n)[0] for n in (1, 2)
+        fresh(inputs.scratch / "long", "--data", data, "--rpn", maps, "--workers", n)[0] for n in (1, 2)
     )
-    shutil.rmtree(long)
+    shutil.rmtree(inputs.scratch / "long")
     yield Row("maps on disk to Parquet, 60,000 rows, two workers", two, "one worker", one, 1.8)
 
 

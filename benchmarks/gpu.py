@@ -4,7 +4,6 @@ Times are for one image or call. Ours include bringing the results to the host; 
 """
 
 import argparse
-import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +14,7 @@ import numpy as np
 import torch
 import torchvision
 
-from benchmarks import command, peers
+from benchmarks import gpu_jobs, peers
 from benchmarks.inputs import FPN, ONE_LEVEL, Batch, Inputs
 from benchmarks.timing import Row, Work, race
 from rpnprep import layers
@@ -25,23 +24,25 @@ from rpnprep.kernels.interface import Array, Proposals
 from rpnprep.sampling.generator import draw_keys
 from rpnprep.stages.anchor_targets import AnchorTargets, anchor_targets
 from rpnprep.stages.proposals import proposals
+from rpnprep.stages.shard import MAP_ANCHORS
 
 
 class Scale(NamedTuple):
     peer_device: str = "cuda"
     anchor_images: int = 256  # in a batch
-    proposal_images: int = 64
-    job_images: int = 2500
+    map_anchors: int = MAP_ANCHORS["cuda"]  # in a batch of maps, as in a job
+    map_images: int = 30_000  # in a whole job
+    model_images: int = 200
     rounds: int = 5
 
 
 def run(inputs: Inputs, scale: Scale) -> Iterator[Row]:
     for name, settings in ("one level", ONE_LEVEL), ("FPN", FPN):
         yield _anchor_targets(inputs, name, settings, scale)
-        batch = _repeated(inputs.batch(settings, min(scale.proposal_images, 32)), scale.proposal_images)
-        yield from _proposals(name, batch, scale)
+        yield from _proposals(name, _repeated(inputs.batch(settings, 32), scale.map_anchors), scale)
     yield _nms(inputs.batch(ONE_LEVEL, 1), scale)
-    yield _whole_job(inputs, scale)
+    yield gpu_jobs.from_maps(inputs, scale.map_images, scale.peer_device)
+    yield gpu_jobs.from_a_model(inputs, scale.model_images, scale.peer_device)
 
 
 def _race(works: list[Work], items: int, scale: Scale) -> list[float]:
@@ -74,9 +75,9 @@ def _anchor_targets(inputs: Inputs, name: str, settings: dict[str, Any], scale: 
     return Row(f"anchor targets with sampling, {name}", time, "torchvision", their_time, 30)
 
 
-def _repeated(batch: Batch, images: int) -> Batch:
+def _repeated(batch: Batch, anchors: int) -> Batch:
     """The batch's images in turn, each time in memory of their own so that no cache holds them."""
-    rows = np.arange(images) % len(batch.outputs)
+    rows = np.arange(max(anchors // batch.grids.num_anchors.max(), 1)) % len(batch.outputs)
     variants = batch.variants.take(rows)
     outputs = [[(scores.copy(), deltas.copy()) for scores, deltas in batch.outputs[row]] for row in rows]
     return Batch(batch.job, variants, make_grids(batch.job, variants.resized), outputs)
@@ -103,11 +104,13 @@ def _proposals(name: str, batch: Batch, scale: Scale) -> Iterator[Row]:
     for own, their_boxes in zip(np.split(expected.boxes, expected.offsets[1:-1]), theirs(), strict=True):
         _check_nearly_the_same(own, their_boxes)
 
-    copy = _plain_copy(sum(array.nbytes for image in on_host for level in image for array in level))
-    times = _race([ours, theirs, uploaded.maps, lambda: ours(on_host), copy], images, scale)
-    yield Row(f"proposals, {name}, maps on the GPU", times[0], "torchvision", times[1], 30)
+    size = sum(array.nbytes for image in batch.outputs for level in image for array in level)
+    times = _race([ours, theirs, uploaded.maps, lambda: ours(on_host), *_plain_copies(size)], images, scale)
+    yield Row(f"proposals, {name}, {images} images' maps on the GPU", times[0], "torchvision", times[1], 30)
     yield Row("  checking those maps, which torchvision does not do", times[2])
-    yield Row(f"proposals, {name}, maps on the host", times[3], "a pinned copy alone", times[4], 0.5)
+    pinned, ordinary = (f"{size / images / time / 1e9:.0f} GB/s" for time in times[4:])
+    yield Row("  the same maps in ordinary host memory", times[3], f"pinned copy, {pinned}", times[4], 0.5)
+    yield Row("  the same", times[3], f"plain copy, {ordinary}", times[5])
 
 
 def _check_nearly_the_same(boxes: Array, their_boxes: torch.Tensor) -> None:
@@ -117,12 +120,11 @@ def _check_nearly_the_same(boxes: Array, their_boxes: torch.Tensor) -> None:
         assert (distances.amin(dim=axis) <= 1e-2).float().mean() >= 0.99, "torchvision keeps other boxes"
 
 
-def _plain_copy(size: int) -> Work:
-    pinned, memory = cupy.cuda.alloc_pinned_memory(size), cupy.cuda.alloc(size)
-    return lambda: (
-        memory.copy_from_host_async(pinned.ptr, size),
-        cupy.cuda.get_current_stream().synchronize(),
-    )
+def _plain_copies(size: int) -> list[Work]:
+    """Of this many bytes to the device, in one piece: from pinned memory, and from ordinary memory."""
+    pinned, ordinary = cupy.cuda.alloc_pinned_memory(size), np.ones(size, np.uint8)
+    memory, array = cupy.cuda.alloc(size), cupy.empty(size, np.uint8)
+    return [lambda: memory.copy_from_host_async(pinned.ptr, size), lambda: array.set(ordinary)]
 
 
 def _nms(batch: Batch, scale: Scale) -> Row:
@@ -139,19 +141,6 @@ def _nms(batch: Batch, scale: Scale) -> Row:
     _check_nearly_the_same(dets[kept, :4], tensors[0][works[1]()])
     time, their_time = _race(works, 1, scale)
     return Row(f"layers.nms, {len(dets):,} boxes", time, "torchvision", their_time, 2)
-
-
-def _whole_job(inputs: Inputs, scale: Scale) -> Row:
-    (data, maps), out = inputs.with_maps(scale.job_images), inputs.scratch / "job"
-
-    def job(device: str) -> None:
-        shutil.rmtree(out, ignore_errors=True)
-        command.timed(
-            [*command.RPNPREP, "run", "voc", "--data", data, "--rpn", maps, "--out", out, "--device", device]
-        )
-
-    time, cpu_time = race([lambda: job(scale.peer_device), lambda: job("cpu")], scale.job_images, rounds=1)
-    return Row(f"the whole job from map files, {1 / time:,.0f} images/s", time, "--device cpu", cpu_time)
 
 
 if __name__ == "__main__":

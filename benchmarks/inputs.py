@@ -106,6 +106,21 @@ class Inputs:
                         shutil.copy(maps / f"{original:07d}{suffix}", maps / f"{n:07d}{suffix}")
         return root, maps
 
+    def linked(self, images: int) -> tuple[Path, Path]:
+        """Likewise for a long job, with links in place of copies so as not to fill the disk."""
+        root, originals = self.scratch / f"linked-{images}", min(images, 32)
+        if not root.exists():
+            data, maps = self.with_maps(originals)
+            for source, folder, suffix in (
+                (data / "Annotations", "Annotations", ".xml"),
+                (maps, "maps", ".npz"),
+                (maps, "maps", ".flipped.npz"),
+            ):
+                (root / folder).mkdir(parents=True, exist_ok=True)
+                for n in range(images):
+                    (root / folder / f"{n:07d}{suffix}").hardlink_to(source / f"{n % originals:07d}{suffix}")
+        return root, root / "maps"
+
 
 @cache
 def _classes(job: Job) -> tuple[str, ...]:

@@ -45,6 +45,9 @@ class ndarray:
         memory.stream.synchronize()
         return self._values.copy()
 
+    def set(self, values):
+        np.copyto(self._values, values, casting="no")
+
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")
 

@@ -17,6 +17,7 @@ NUMPY_FUNCTIONS = (
 )
 
 cuda = SimpleNamespace(
+    Stream=memory.Stream,
     alloc=memory.alloc,
     alloc_pinned_memory=memory.alloc_pinned_memory,
     get_current_stream=lambda: memory.stream,

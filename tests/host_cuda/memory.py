@@ -1,4 +1,4 @@
-"""The stand-in's device memory, pinned memory and one stream. New memory is poisoned."""
+"""The stand-in's device memory, pinned memory and streams. New memory is poisoned."""
 
 import ctypes
 import weakref
@@ -67,15 +67,26 @@ device_pool, pinned_pool = Pool(), Pool()
 
 
 class Stream:
-    """Kernels run at once, but an asynchronous copy is only complete after `synchronize`."""
+    """Kernels run at once, but an asynchronous copy is only complete after `synchronize`.
 
-    def __init__(self):
-        self.pending = []
+    A copy on any stream but the current one does not even start until something waits for it.
+    """
+
+    def __init__(self, non_blocking=False):
+        self.pending, self.held = [], []
+
+    def record(self):
+        """An event is the copies that come before it."""
+        return list(self.held)
+
+    def wait_event(self, event):
+        for start in event:
+            start()
 
     def synchronize(self):
-        pending, self.pending = self.pending, []
-        for finish in pending:
-            finish()
+        held, pending, self.held, self.pending = self.held, self.pending, [], []
+        for step in held + pending:
+            step()
 
 
 stream = Stream()
@@ -115,15 +126,18 @@ class MemoryPointer:
     def memset_async(self, value, size):
         self._first(size)[:] = value
 
-    def copy_from_host_async(self, address, size):
-        sent = _pinned_bytes(_plain_int(address), size).copy()
-        self._first(size)[:] = sent
+    def copy_from_host_async(self, address, size, on=stream):
+        sent, target = _pinned_bytes(_plain_int(address), size).copy(), self._first(size)
+        if on is stream:
+            target[:] = sent
+        else:
+            on.held.append(lambda: np.copyto(target, sent))
 
         def finish():
             if not np.array_equal(_pinned_bytes(address, size), sent):
                 raise RuntimeError("host memory was changed while it was being copied")
 
-        stream.pending.append(finish)
+        on.pending.append(finish)
 
     def copy_to_host_async(self, address, size):
         _pinned_bytes(_plain_int(address), size)

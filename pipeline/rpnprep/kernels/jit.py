@@ -19,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def _source_digest() -> str:
     package = Path(__file__).parent.parent
-    patterns = ("kernels/jit.py", "kernels/interface.py", "kernels/cpu/*.py", "sampling/*.py")
+    patterns = ("kernels/jit.py", "kernels/interface.py", "kernels/*/*.py", "sampling/*.py")
     files = sorted(path for pattern in patterns for path in package.glob(pattern))
     return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in files))
 

@@ -98,8 +98,48 @@ def test_maps_on_the_device_are_used_in_place(cupy):
     from rpnprep.kernels.cuda.maps import locate
 
     scores, deltas = cupy.zeros((6, 10), F).T[:, 3:], cupy.zeros((3, 4, 10), F).transpose(2, 0, 1)
-    table, _ = locate([[LevelMaps(scores, deltas)]])
+    table = locate([[LevelMaps(scores, deltas)]], planes=None).table
     assert table.tolist() == [[scores.data.ptr, 1, 10, deltas.data.ptr, 1, 40, 10]]
+
+
+def in_packed_records(array):
+    records = np.zeros(array.shape, [("flag", np.int8), ("value", F)])
+    records["value"] = array
+    return records["value"]
+
+
+LAYOUTS = {
+    "Fortran's order": np.asfortranarray,
+    "backwards": lambda array: np.flip(np.flip(array).copy()),
+    "with gaps": lambda array: np.stack([array, -array, array], axis=1)[:, 2],
+    "one cell for all": lambda array: np.broadcast_to(array[:1], array.shape),
+    "unaligned": lambda array: np.frombuffer(b"." + array.tobytes(), F, offset=1).reshape(array.shape),
+    "in packed records": in_packed_records,
+}
+
+
+@pytest.mark.parametrize(("piece", "part"), [(1, 1), (5000, 30_000), (10**9, 10**9)])
+def test_host_maps_of_any_layout_go_up_in_pieces_and_are_worked_on_in_parts(cupy, monkeypatch, piece, part):
+    from rpnprep.kernels.cuda import maps, staging
+
+    monkeypatch.setattr(staging, "PIECE_BYTES", piece)
+    monkeypatch.setattr(maps, "PART_BYTES", part)
+    rng, job = np.random.default_rng(17), make_job({"anchors.strides": [16, 64]})
+    sizes = np.array(
+        [[50, 200], *rng.integers(64, 200, (len(LAYOUTS) - 1, 2))]
+    )  # the first has no coarse cell
+    grids, plain, laid_out = make_grids(job, sizes), [], []
+    for image, layout in enumerate(LAYOUTS.values()):
+        shapes = level_shapes(grids, image)
+        levels = check_maps(scenes.random_outputs(rng, shapes, job.rpn), shapes, job.rpn)
+        laid_out.append([LevelMaps(*map(layout, level)) for level in levels])
+        plain.append([LevelMaps(*map(np.array, level)) for level in laid_out[-1]])
+    rest = (
+        rules.proposal_bounds(job, sizes, np.ones(len(sizes))),
+        rules.proposal_rule(job),
+        rules.anchor_coder(job),
+    )
+    assert np.diff(same("propose", (grids, plain, *rest), (grids, laid_out, *rest)).offsets).all()
 
 
 @pytest.mark.parametrize("preset", ["tffrcnn", "mmdet"])

@@ -33,10 +33,9 @@ def test_of_cudas_own_errors_only_out_of_memory_is_a_memory_error(cupy, monkeypa
         kernels.overlaps(BOXES, BOXES, np.float32(0))
 
 
-def test_an_upload_in_many_pieces(cupy, monkeypatch):
+def test_an_upload_of_many_arrays(cupy):
     from rpnprep.kernels.cuda import memory
 
-    monkeypatch.setattr(memory, "PIECE_BYTES", 1000)
     rng = np.random.default_rng(11)
     arrays = [rng.integers(100, size=(rows, 6))[:, ::2] for rows in rng.choice([0, 1, 7, 500], 40)]
     dtypes = rng.choice([np.int8, np.float32, np.int64], 40)

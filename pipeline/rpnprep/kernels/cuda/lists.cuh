@@ -19,7 +19,7 @@ __device__ Key key_of(unsigned rank, unsigned position) { return Key(rank) << 32
 __device__ unsigned rank_in(Key key) { return unsigned(key >> 32); }
 __device__ unsigned position_in(Key key) { return unsigned(key); }
 
-// List n has room from offsets[n] to offsets[n + 1], of which it uses the first counts[n].
+// List n is the counts[n] entries from offsets[n].
 struct Lists {
   const int64* offsets;
   int* counts;

@@ -1,11 +1,9 @@
 """Move arrays to and from the device, many in one copy, through CuPy's pool of pinned memory."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, wraps
-from itertools import accumulate, groupby
+from functools import wraps
+from itertools import accumulate
 from typing import Any, ParamSpec, TypeVar
 
 import cupy
@@ -14,8 +12,6 @@ import numpy as np
 from rpnprep.kernels.interface import Array, DeviceArray
 
 ALIGNMENT = 16  # a box is loaded with one instruction
-PIECE_BYTES = 4 << 20  # a larger upload is sent in pieces, each while the next ones are being staged
-STAGING_THREADS = 8  # one core copies more slowly than the bus
 OUT_OF_MEMORY = 2  # the status in both CUDA's runtime and its driver
 
 Spec = tuple[tuple[int, ...], Any]  # shape and dtype
@@ -41,27 +37,18 @@ class Packed:
         self._memory.memset_async(0, self._size)
 
     def download(self) -> list[Array]:
-        """The arrays in ordinary host memory, once all work before has finished."""
+        """The arrays, once all work before has finished. They stay in pinned memory, which saves a copy."""
         pinned = cupy.cuda.alloc_pinned_memory(self._size)
         self._memory.copy_to_host_async(pinned.ptr, self._size)
         cupy.cuda.get_current_stream().synchronize()
-        return [view.copy() for view in self._views(pinned)]
+        return self._views(pinned)
 
     def fill(self, values: Sequence[Array]) -> None:
         pinned = cupy.cuda.alloc_pinned_memory(self._size)
-        views, starts = self._views(pinned), self._starts
-
-        def stage(piece: list[int]) -> tuple[int, int]:
-            for number in piece:
-                views[number][...] = values[number]
-            return starts[piece[0]], starts[piece[-1] + 1]
-
-        pieces = [list(run) for _, run in groupby(range(len(views)), lambda n: starts[n] // PIECE_BYTES)]
-        try:
-            for start, stop in (_stagers().map if len(pieces) > 1 else map)(stage, pieces):
-                (self._memory + start).copy_from_host_async(pinned.ptr + start, stop - start)
-        finally:
-            cupy.cuda.get_current_stream().synchronize()  # before the pool lends the pinned memory again
+        for view, value in zip(self._views(pinned), values, strict=True):
+            view[...] = value
+        self._memory.copy_from_host_async(pinned.ptr, self._size)
+        cupy.cuda.get_current_stream().synchronize()  # before the pool lends the pinned memory again
 
     def _views(self, pinned: Any) -> list[Array]:
         buffer = np.frombuffer(pinned, np.uint8, self._size)
@@ -69,11 +56,6 @@ class Packed:
             np.ndarray(shape, dtype, buffer, start)
             for (shape, dtype), start in zip(self._specs, self._starts, strict=False)
         ]
-
-
-@cache
-def _stagers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(STAGING_THREADS, os.cpu_count() or 1))
 
 
 def upload(*arrays: tuple[DeviceArray, Any]) -> list[DeviceArray]:

@@ -1,9 +1,9 @@
 // Greedy NMS of many sorted lists at once, a slab of candidates at a time.
 //
-// For each slab, `compare_slab` does the IoU work on the whole GPU: against the boxes kept so far, and
-// within the slab. `settle_slab` then decides the slab, and moves its survivors to the end of the kept
-// boxes, which gather at the front of the list. Suppressed boxes are never compared again, a list stops
-// at its limit, and the scratch memory does not grow with a list's length.
+// For each slab, `filter_slab` compares the candidates with the boxes kept so far, on the whole GPU. Most
+// real ones lose there. `settle_slab` compares those left with each other, and moves the survivors to the
+// end of the kept boxes, which gather at the front of the list. Suppressed boxes are never compared again,
+// a list stops at its limit, and the scratch memory does not grow with a list's length.
 #include "lists.cuh"
 
 constexpr int SLAB_WORDS = SLAB / WARP;
@@ -14,7 +14,7 @@ struct Suppression {
   int limit;
   int* kept;         // (lists,) starts at 0
   unsigned* beaten;  // (lists, SLAB_WORDS) bits: the slab's candidates that a kept box suppresses
-  unsigned* rivals;  // (lists, SLAB_WORDS, SLAB) bits: for each candidate, the earlier ones that would
+  unsigned* rivals;  // (lists, SLAB_WORDS, SLAB) bits: for each of the others, the earlier ones that would
 };
 
 __device__ bool is_finished(Suppression nms, int list, int next) {
@@ -25,18 +25,8 @@ __device__ unsigned& rivals_of(Suppression nms, int list, int slot, int word) {
   return nms.rivals[(size_t(list) * SLAB_WORDS + word) * SLAB + slot];
 }
 
-// A bit for each of the first 32 of `count` boxes that would suppress `own`. The whole warp calls this.
-__device__ unsigned suppressors(const Box* others, int count, Box own, Suppression nms) {
-  __shared__ Box all_boxes[COMPARE_THREADS];
-  __shared__ float all_areas[COMPARE_THREADS];
-  const Box other = others[min(lane(), count - 1)];
-  __syncwarp();  // the previous call may still be reading
-  all_boxes[threadIdx.x] = other;
-  all_areas[threadIdx.x] = area(other, nms.offset);
-  __syncwarp();
-  const Box* boxes = all_boxes + warp() * WARP;
-  const float* areas = all_areas + warp() * WARP;
-
+// A bit for each of the first `count` of 32 boxes that would suppress `own`.
+__device__ unsigned suppressors(const Box* boxes, const float* areas, int count, Box own, Suppression nms) {
   // Rounding is monotonic, so shared / both can exceed the threshold only if shared >= threshold * both.
   // That leaves this loop without a branch, and few pairs to divide.
   const float own_area = area(own, nms.offset);
@@ -46,57 +36,77 @@ __device__ unsigned suppressors(const Box* others, int count, Box own, Suppressi
     const float shared = intersection(boxes[each], own, nms.offset), both = areas[each] + own_area - shared;
     suspects |= unsigned(shared >= nms.threshold * both) << each;
   }
+  if (count < WARP) suspects &= (1u << count) - 1;
 
   unsigned found = 0;
   for (; suspects; suspects &= suspects - 1) {
     const int each = lowest_bit(suspects);
-    if (each < count && iou(boxes[each], own, nms.offset) > nms.threshold) found |= 1u << each;
+    if (iou(boxes[each], own, nms.offset) > nms.threshold) found |= 1u << each;
   }
   return found;
 }
 
-// One block for each 32 candidates, a lane each. Its warps share out the boxes to compare them with.
-KERNEL(COMPARE_THREADS)
-compare_slab(Suppression nms, int first) {
+// One block for each 32 candidates, a lane each. Its warps share out the kept boxes.
+KERNEL(FILTER_THREADS)
+filter_slab(Suppression nms, int first) {
+  __shared__ Box others[FILTER_THREADS];
+  __shared__ float areas[FILTER_THREADS];
   __shared__ unsigned beaten;
-  const int list = blockIdx.x, own_word = blockIdx.y, slot = own_word * WARP + lane();
-  if (is_finished(nms, list, first + own_word * WARP)) return;
-  const int kept = nms.kept[list], left = nms.lists.counts[list] - first;
+  const int list = blockIdx.x, start = first + blockIdx.y * WARP, tile = warp() * WARP;
+  if (is_finished(nms, list, start)) return;
+  const int kept = nms.kept[list];
   const Box* boxes = nms.lists.boxes + nms.lists.offsets[list];
-  const Box own = boxes[first + min(slot, left - 1)];
+  const Box own = boxes[min(start + lane(), nms.lists.counts[list] - 1)];
   if (threadIdx.x == 0) beaten = 0;
   __syncthreads();
 
   bool lost = false;
-  for (int start = warp() * WARP; start < kept; start += COMPARE_THREADS) {
-    lost |= suppressors(boxes + start, kept - start, own, nms) != 0;
+  for (int next = tile; next < kept; next += FILTER_THREADS) {
+    const Box other = boxes[min(next + lane(), kept - 1)];
+    others[threadIdx.x] = other;
+    areas[threadIdx.x] = area(other, nms.offset);
+    __syncwarp();
+    if (!lost) lost = suppressors(others + tile, areas + tile, kept - next, own, nms);
+    __syncwarp();
   }
   const unsigned losers = __ballot_sync(ALL_LANES, lost);
   if (lane() == 0) atomicOr(&beaten, losers);
-
-  for (int word = warp(); word <= own_word; word += warps()) {
-    const unsigned earlier = word < own_word ? ALL_LANES : (1u << lane()) - 1;
-    rivals_of(nms, list, slot, word) =
-        suppressors(boxes + first + word * WARP, left - word * WARP, own, nms) & earlier;
-  }
   __syncthreads();
-  if (threadIdx.x == 0) nms.beaten[size_t(list) * SLAB_WORDS + own_word] = beaten;
+  if (threadIdx.x == 0) nms.beaten[size_t(list) * SLAB_WORDS + blockIdx.y] = beaten;
 }
 
-// Whether this thread's candidate is kept. The whole block calls this.
+// A slab's candidates that no kept box suppresses, side by side.
+struct Entrants {
+  Box boxes[SLAB];
+  Key keys[SLAB];
+  float areas[SLAB];
+};
+
+// The whole block calls this. A warp takes 32 entrants against 32 earlier ones at a time.
+__device__ void find_rivals(Suppression nms, int list, const Entrants& entrants, int count) {
+  const int words = (count + WARP - 1) / WARP;
+  for (int pair = warp(); pair < words * words; pair += warps()) {
+    const int slot = pair / words * WARP + lane(), word = pair % words, tile = word * WARP;
+    if (tile > slot || slot >= count) continue;
+    rivals_of(nms, list, slot, word) =
+        suppressors(entrants.boxes + tile, entrants.areas + tile, slot - tile, entrants.boxes[slot], nms);
+  }
+}
+
+// Whether this thread's entrant is kept. The whole block calls this.
 //
-// A candidate stands if none of its rivals does, and every round applies that to all at once. Rivals
+// An entrant stands if none of its rivals does, and every round applies that to all at once. Rivals
 // come earlier, so round n settles at least the first n, and the only fixed point is the greedy result.
 // The rounds needed are as many as the longest chain of rivals, which is short for real boxes.
-__device__ bool survives(Suppression nms, int list, bool eligible) {
+__device__ bool survives(Suppression nms, int list, bool entered) {
   __shared__ unsigned standing[SLAB_WORDS];
-  bool stands = eligible, stood;
+  bool stands = entered, stood;
   do {
     const unsigned votes = __ballot_sync(ALL_LANES, stands);
     if (lane() == 0) standing[warp()] = votes;
     __syncthreads();
     stood = stands;
-    if (eligible) {
+    if (entered) {
       unsigned rivals = 0;
       for (int word = 0; word <= warp(); ++word)
         rivals |= rivals_of(nms, list, threadIdx.x, word) & standing[word];
@@ -106,23 +116,31 @@ __device__ bool survives(Suppression nms, int list, bool eligible) {
   return stands;
 }
 
-// One block a list, one thread a candidate.
+// One block a list. A thread takes one of the candidates from `first` to `stop`, and then one entrant.
 KERNEL(SLAB)
-settle_slab(Suppression nms, int first) {
+settle_slab(Suppression nms, int first, int stop) {
+  __shared__ Entrants entrants;
   const int list = blockIdx.x, row = first + threadIdx.x, kept = nms.kept[list];
   if (is_finished(nms, list, first)) return;
   Key* keys = nms.lists.keys + nms.lists.offsets[list];
   Box* boxes = nms.lists.boxes + nms.lists.offsets[list];
-  const Key key = row < nms.lists.counts[list] ? keys[row] : DROPPED;
-  const bool eligible = key != DROPPED && !(nms.beaten[size_t(list) * SLAB_WORDS + warp()] >> lane() & 1);
-  const Box box = eligible ? boxes[row] : Box{};
+  const Key key = row < min(stop, nms.lists.counts[list]) ? keys[row] : DROPPED;
+  const bool enters =
+      key != DROPPED && !(kept && nms.beaten[size_t(list) * SLAB_WORDS + warp()] >> lane() & 1);
+  const Sum entered = block_sum(enters);
+  if (enters) {
+    entrants.keys[entered.before] = key;
+    entrants.boxes[entered.before] = boxes[row];
+    entrants.areas[entered.before] = area(boxes[row], nms.offset);
+  }
+  __syncthreads();
 
-  // These barriers also come between every read above and every write below.
-  const bool stays = survives(nms, list, eligible);
+  find_rivals(nms, list, entrants, entered.total);
+  const bool stays = survives(nms, list, int(threadIdx.x) < entered.total);
   const Sum survivors = block_sum(stays);
   if (stays) {
-    keys[kept + survivors.before] = key;
-    boxes[kept + survivors.before] = box;
+    keys[kept + survivors.before] = entrants.keys[threadIdx.x];
+    boxes[kept + survivors.before] = entrants.boxes[threadIdx.x];
   }
   if (threadIdx.x == 0) nms.kept[list] = min(kept + survivors.total, nms.limit);
 }
@@ -130,8 +148,9 @@ settle_slab(Suppression nms, int first) {
 // The rest makes one list out of a caller's boxes, and reads the result from it.
 
 KERNEL(THREADS)
-key_scores(const float* scores, Lists lists) {
-  FOR_EACH_ITEM(row, lists.counts[0]) lists.unsorted[row] = key_of(rank_of(scores[row]), row);
+key_scores(const float* scores, int count, Lists lists) {
+  if (blockIdx.y == 0 && threadIdx.x == 0) lists.counts[0] = count;
+  FOR_EACH_ITEM(row, count) lists.unsorted[row] = key_of(rank_of(scores[row]), row);
 }
 
 KERNEL(THREADS)

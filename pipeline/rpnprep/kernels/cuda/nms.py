@@ -1,5 +1,6 @@
 """Launch sort.cu and nms.cu, on many lists of candidates at once or on a caller's boxes."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import cupy
@@ -7,10 +8,11 @@ import numpy as np
 
 from rpnprep.kernels.cuda.launch import Module, argument, blocks, spread
 from rpnprep.kernels.cuda.memory import upload
-from rpnprep.kernels.cuda.source import COMPARE_THREADS, SLAB, SORT_THREADS, TILE, WARP
+from rpnprep.kernels.cuda.source import FILTER_THREADS, SLAB, SORT_THREADS, TILE, WARP
 from rpnprep.kernels.interface import NO_LIMIT, DeviceArray
 
 SORT, NMS = Module("sort.cu"), Module("nms.cu")
+FIRST_SLAB = 256  # nothing is kept yet to thin it out, so one block compares all its pairs
 
 
 class Lists(NamedTuple):
@@ -43,33 +45,29 @@ def sort(lists: Lists, longest: int) -> None:
 
 
 def suppress(
-    lists: Lists, longest: int, threshold: np.float32, offset: np.float32, limit: int
-) -> DeviceArray:
-    """Move each sorted list's kept keys and boxes to its front, and return their number, up to `limit`."""
-    count, words = len(lists.counts), SLAB // WARP
+    lists: Lists, longest: int, threshold: np.float32, offset: np.float32, limit: int, kept: DeviceArray
+) -> None:
+    """Move each sorted list's kept keys and boxes to its front, and count them in `kept`, from 0."""
+    count, words = len(kept), SLAB // WARP
     beaten, rivals = cupy.empty((count, words), np.uint32), cupy.empty((count, words, SLAB), np.uint32)
-    state = Suppression(lists, threshold, offset, limit, cupy.zeros(count, np.int32), beaten, rivals)
-    struct = argument(state)
-    for first in range(0, longest, SLAB):
-        grid = count, min(blocks(longest - first, WARP), words)
-        NMS.launch("compare_slab", grid, struct, first, threads=COMPARE_THREADS)
-        NMS.launch("settle_slab", (count, 1), struct, first, threads=SLAB)
-    return state.kept
+    state = argument(Suppression(lists, threshold, offset, limit, kept, beaten, rivals))
+    for first, stop in pairwise([0, *range(FIRST_SLAB, longest, SLAB), longest]):
+        if first:
+            NMS.launch(
+                "filter_slab", (count, blocks(stop - first, WARP)), state, first, threads=FILTER_THREADS
+            )
+        NMS.launch("settle_slab", (count, 1), state, first, stop, threads=SLAB)
 
 
 def nms(boxes: DeviceArray, scores: DeviceArray, threshold: np.float32, offset: np.float32) -> DeviceArray:
     count = len(scores)
-    boxes, scores, offsets, counts = upload(
-        (boxes, np.float32),
-        (scores, np.float32),
-        (np.array([0, count]), np.int64),
-        (np.array([count]), np.int32),
-    )
+    boxes, scores = upload((boxes, np.float32), (scores, np.float32))
+    offsets, counts, kept = cupy.zeros(1, np.int64), cupy.empty(1, np.int32), cupy.zeros(1, np.int32)
     lists = make_lists(offsets, counts, count)
-    NMS.launch("key_scores", spread(1, count), scores, lists)
+    NMS.launch("key_scores", spread(1, max(count, 1)), scores, count, lists)
     sort(lists, count)
     NMS.launch("gather_boxes", spread(1, count), boxes, lists)
-    kept = int(suppress(lists, count, threshold, offset, NO_LIMIT).get()[0])
-    positions = cupy.empty(kept, np.int64)
-    NMS.launch("list_positions", spread(1, kept), lists.keys, kept, positions)
+    suppress(lists, count, threshold, offset, NO_LIMIT, kept)
+    positions = cupy.empty(int(kept.get()[0]), np.int64)
+    NMS.launch("list_positions", spread(1, len(positions)), lists.keys, len(positions), positions)
     return positions

@@ -83,8 +83,8 @@ struct Ranks {
 };
 
 KERNEL(THREADS)
-rank_anchors(Proposing batch, Ranks ranks) {
-  const int list = blockIdx.x;
+rank_anchors(Proposing batch, int first_list, Ranks ranks) {
+  const int list = first_list + blockIdx.x;
   const Level level = level_of(batch, list);
   FOR_EACH_ITEM(anchor, level.anchors) {
     const bool dropped =
@@ -133,9 +133,9 @@ __device__ Key cutoff(const unsigned* ranks, Level level, int wanted) {
 
 // One block a list: fill it with the keys of its top N, in any order.
 KERNEL(SELECT_THREADS)
-select_top(Proposing batch, Ranks all_ranks, Lists lists) {
+select_top(Proposing batch, int first_list, Ranks all_ranks, Lists lists) {
   __shared__ int count;
-  const int list = blockIdx.x;
+  const int list = first_list + blockIdx.x;
   const Level level = level_of(batch, list);
   const unsigned* ranks = all_ranks.values + all_ranks.offsets[list];
   const Key last = cutoff(ranks, level, batch.rule.pre_nms);
@@ -152,8 +152,8 @@ select_top(Proposing batch, Ranks all_ranks, Lists lists) {
 }
 
 KERNEL(THREADS)
-decode_top(Proposing batch, Lists lists) {
-  const int list = blockIdx.x;
+decode_top(Proposing batch, int first_list, Lists lists) {
+  const int list = first_list + blockIdx.x;
   const Level level = level_of(batch, list);
   FOR_EACH_ITEM(item, lists.counts[list]) {
     const int64 row = lists.offsets[list] + item;

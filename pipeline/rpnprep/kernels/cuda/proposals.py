@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 
 from rpnprep.kernels.cuda.batch import DeviceGrids, grid_arrays
-from rpnprep.kernels.cuda.launch import Module, spread
+from rpnprep.kernels.cuda.launch import Module, argument, spread
 from rpnprep.kernels.cuda.maps import locate
 from rpnprep.kernels.cuda.memory import Packed, upload
 from rpnprep.kernels.cuda.nms import Lists, make_lists, sort, suppress
@@ -42,11 +42,11 @@ def propose(
     room = np.minimum(anchors, rule.pre_nms)
     count, longest = len(room), int(room.max(initial=0))
 
-    table, _in_use = locate(maps)
+    source = locate(maps, planes)
     base, all_planes, first_shapes, table, bounds, rank_offsets, list_offsets = upload(
         *grid_arrays(grids),
         (grids.levels, np.int64),
-        (table, np.int64),
+        (source.table, np.int64),
         (bounds, np.float32),
         (offsets_of(anchors), np.int64),
         (offsets_of(room), np.int64),
@@ -55,12 +55,20 @@ def propose(
     batch = Proposing(on_device, first_shapes, planes.shape[1], table, bounds, rule, coder)
     ranks = Ranks(rank_offsets, cupy.empty(int(anchors.sum()), np.uint32))
     lists = make_lists(list_offsets, cupy.empty(count, np.int32), int(room.sum()))
+    kept = cupy.zeros(count, np.int32)
 
-    PROPOSALS.launch("rank_anchors", spread(count, anchors.max(initial=0), ANCHORS_PER_BLOCK), batch, ranks)
-    PROPOSALS.launch("select_top", (count, 1), batch, ranks, lists, threads=SELECT_THREADS)
-    sort(lists, longest)
-    PROPOSALS.launch("decode_top", spread(count, longest), batch, lists)
-    return _merge(batch, lists, suppress(lists, longest, rule.nms_threshold, coder.offset, rule.post_nms))
+    def work_on(part: slice) -> None:
+        own = lists._replace(offsets=lists.offsets[part], counts=lists.counts[part])
+        size, struct = len(own.counts), argument(batch)
+        grid = spread(size, anchors[part].max(initial=0), ANCHORS_PER_BLOCK)
+        PROPOSALS.launch("rank_anchors", grid, struct, part.start, ranks)
+        PROPOSALS.launch("select_top", (size, 1), struct, part.start, ranks, lists, threads=SELECT_THREADS)
+        sort(own, longest)
+        PROPOSALS.launch("decode_top", spread(size, longest), struct, part.start, lists)
+        suppress(own, longest, rule.nms_threshold, coder.offset, rule.post_nms, kept[part])
+
+    source.deliver(work_on)
+    return _merge(batch, lists, kept)
 
 
 def _merge(batch: Proposing, lists: Lists, kept: DeviceArray) -> Proposals:

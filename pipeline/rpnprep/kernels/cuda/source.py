@@ -8,7 +8,7 @@ THREADS = 256  # in a block, for kernels that have no size of their own
 SELECT_THREADS = 1024  # one for each value of a digit
 SORT_THREADS = 512
 TILE = 2048  # keys that one block sorts: an FPN level's top 2,000 fit
-COMPARE_THREADS = 512
+FILTER_THREADS = 256
 SLAB = 1024  # NMS candidates that are settled together, one thread each
 
 # Results must not depend on fused arithmetic. Division is IEEE by default.
@@ -19,7 +19,7 @@ _SIZES = {
     "SELECT_THREADS": SELECT_THREADS,
     "SORT_THREADS": SORT_THREADS,
     "TILE": TILE,
-    "COMPARE_THREADS": COMPARE_THREADS,
+    "FILTER_THREADS": FILTER_THREADS,
     "SLAB": SLAB,
 }
 _INCLUDE = re.compile(r'#include "(.+)"')

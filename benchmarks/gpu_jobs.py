@@ -1,0 +1,45 @@
+"""The whole command with GPU tasks, beside `--device cpu` on all of the same machine's cores."""
+
+from typing import Any
+
+import torch
+import torchvision
+
+from benchmarks.command import fresh
+from benchmarks.inputs import Inputs
+from benchmarks.timing import Row
+from rpnprep.datasets.sample import draw_sample
+
+MODEL = "fasterrcnn_resnet50_fpn"
+
+
+def from_maps(inputs: Inputs, images: int, device: str) -> Row:
+    def job(data: Any, maps: Any, device: str) -> tuple[float, dict[str, Any]]:
+        return fresh(inputs.scratch / "job", "--data", data, "--rpn", maps, device=device)
+
+    for each in device, "cpu":  # compiles the kernels
+        job(*inputs.with_maps(min(images, 32)), each)
+    (time, _), (cpu_time, _) = (job(*inputs.linked(images), each) for each in (device, "cpu"))
+    return _row("map files", images, time, cpu_time)
+
+
+def from_a_model(inputs: Inputs, images: int, device: str) -> Row:
+    """Seeded random weights, on drawn pictures."""
+    data, weights = inputs.scratch / "drawn", inputs.scratch / "weights.pt"
+    draw_sample(data, "voc", count=images)
+    torch.manual_seed(0)
+    torch.save(torchvision.models.get_model(MODEL, weights=None, weights_backbone=None).state_dict(), weights)
+    rpn = "--preset", "torchvision", "--rpn", f"torchvision:{MODEL}", "--set", f"rpn.checkpoint={weights}"
+    time, cpu_time = (
+        fresh(inputs.scratch / "job", "--data", data, *rpn, device=each)[0] for each in (device, "cpu")
+    )
+    return _row("ResNet-50 FPN", images, time, cpu_time)
+
+
+def _row(source: str, images: int, time: float, cpu_time: float) -> Row:
+    return Row(
+        f"whole job, {images:,} images from {source}, {images / time:,.0f} a second",
+        time,
+        "--device cpu",
+        cpu_time,
+    )
