@@ -23,7 +23,7 @@ def run(inputs: Inputs) -> Iterator[Row]:
     yield _proposal_layer(batch, "TRAIN", 12_000, 2000, 25)
     yield _proposal_layer(batch, "TEST", 6000, 300, 6)
     for kind in "clustered", "sparse":
-        for count in 100, 1000, 10_000, 100_000:
+        for count in 100, 300, 1000, 10_000, 100_000:
             yield _nms(kind, count)
 
 

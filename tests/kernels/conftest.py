@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from rpnprep.kernels import kernels_for
@@ -14,3 +15,9 @@ def kernels(request):
 def host():
     """Brings a kernel's result to NumPy."""
     return lambda array: array.get() if hasattr(array, "get") else array
+
+
+@pytest.fixture
+def nms(kernels, host):
+    """With the oracle's arguments."""
+    return lambda boxes, scores, *rule: host(kernels.nms(np.column_stack([boxes, scores]), *map(float, rule)))

@@ -11,24 +11,22 @@ from tests.kernels import test_match_anchors, test_propose
 F = np.float32
 
 
-@pytest.mark.parametrize("count", [1, 33, 1024, 1025, 2048, 2049, 4200])
-def test_nms_around_powers_of_two(kernels, host, count):
+@pytest.mark.parametrize("count", [1, 16, 33, 256, 257, 640, 641, 1280, 1281, 2048, 2049, 4200])
+def test_nms_around_the_sizes_that_it_works_in(nms, count):
     rng = np.random.default_rng(count)
     boxes, scores = scenes.clustered_boxes(rng, count, (300, 400)), rng.integers(500, size=count).astype(F)
-    assert_array_equal(
-        host(kernels.nms(boxes, scores, F(0.6), F(0))), oracle.nms(boxes, scores, F(0.6), F(0))
-    )
+    assert_array_equal(nms(boxes, scores, F(0.6), F(0)), oracle.nms(boxes, scores, F(0.6), F(0)))
 
 
-def test_nms_keeps_more_boxes_than_fit_in_shared_memory(kernels, host):
+def test_nms_keeps_more_boxes_than_fit_in_shared_memory(nms):
     corners = 10 * np.indices((80, 80), F).reshape(2, -1).T
     boxes = np.tile(np.hstack([corners, corners + 8]), (2, 1))
-    assert_array_equal(host(kernels.nms(boxes, np.zeros(len(boxes), F), F(0.5), F(0))), np.arange(6400))
+    assert_array_equal(nms(boxes, np.zeros(len(boxes), F), F(0.5), F(0)), np.arange(6400))
 
 
-def test_nms_along_a_chain_in_which_each_box_decides_the_next(kernels, host):
+def test_nms_along_a_chain_in_which_each_box_decides_the_next(nms):
     boxes = np.arange(1100, dtype=F)[:, None] * F([3, 0, 3, 0]) + F([0, 0, 10, 10])
-    assert_array_equal(host(kernels.nms(boxes, -boxes[:, 0], F(0.5), F(0))), np.arange(0, 1100, 2))
+    assert_array_equal(nms(boxes, -boxes[:, 0], F(0.5), F(0)), np.arange(0, 1100, 2))
 
 
 @pytest.mark.parametrize("distinct", [None, 1, 3])

@@ -11,20 +11,22 @@ F = np.float32
 @pytest.mark.parametrize("offset", [0, 1])
 @pytest.mark.parametrize("threshold", [0, 0.05, 0.5, 0.7, 0.97, 1])
 @pytest.mark.parametrize("make", [scenes.random_boxes, scenes.clustered_boxes])
-def test_equals_the_obvious_way(kernels, host, make, threshold, offset):
+def test_equals_the_obvious_way(nms, make, threshold, offset):
     rng = np.random.default_rng(6)
     for count in 40, 700:
         boxes, scores = make(rng, count, (300, 400)) - 100, rng.integers(-40, 40, count).astype(F)
         boxes[::50, 2] = boxes[::50, 0] - rng.integers(3)  # empty and inverted
         arguments = boxes, scores, F(threshold), F(offset)
-        assert_array_equal(host(kernels.nms(*arguments)), oracle.nms(*arguments))
+        assert_array_equal(nms(*arguments), oracle.nms(*arguments))
 
 
 @pytest.mark.parametrize("scale", [1e-4, 1, 1e6])
-def test_any_units(kernels, host, scale):
+def test_any_units(nms, scale):
     rng = np.random.default_rng(7)
-    arguments = scenes.clustered_boxes(rng, 400, (300, 400)) * F(scale), rng.random(400, F), F(0.6), F(0)
-    assert_array_equal(host(kernels.nms(*arguments)), oracle.nms(*arguments))
+    for count in 400, 700:
+        boxes = scenes.clustered_boxes(rng, count, (300, 400)) * F(scale)
+        arguments = boxes, rng.random(count, F), F(0.6), F(0)
+        assert_array_equal(nms(*arguments), oracle.nms(*arguments))
 
 
 @pytest.mark.parametrize("threshold", [0, 0.5])
@@ -34,21 +36,33 @@ def test_enough_boxes_for_the_cpu_to_cut_the_plane_into_strips(threshold):
         rng.uniform(0, [900, 30], (8300, 2)), 2
     ).astype(F)
     boxes[::1000, 2] += 700  # a few that cross every strip
-    arguments = boxes, rng.random(len(boxes), F), F(threshold), F(1)
-    assert_array_equal(kernels_for("cpu").nms(*arguments), oracle.nms(*arguments))
+    scores = rng.random(len(boxes), F)
+    kept = kernels_for("cpu").nms(np.column_stack([boxes, scores]), threshold, 1.0)
+    assert_array_equal(kept, oracle.nms(boxes, scores, F(threshold), F(1)))
 
 
-def test_an_iou_equal_to_the_threshold_keeps_both(kernels, host):
+def test_an_iou_equal_to_the_threshold_keeps_both(nms):
     boxes = F([[0, 0, 9, 9], [0, 0, 9, 4]])
-    assert host(kernels.nms(boxes, F([1, 2]), F(0.5), F(1))).tolist() == [1, 0]
-    assert host(kernels.nms(boxes, F([1, 2]), F(0.4999), F(1))).tolist() == [1]
+    assert nms(boxes, F([1, 2]), F(0.5), F(1)).tolist() == [1, 0]
+    assert nms(boxes, F([1, 2]), F(0.4999), F(1)).tolist() == [1]
 
 
-def test_scores_rank_as_numbers_and_ties_by_index(kernels, host):
+def test_scores_rank_as_numbers_and_ties_by_index(nms):
     scores = F([-0.0, 0.0, 1e-42, -1e-42, -3, 2e-42, -0.0])
     boxes = F([[10 * i, 0, 10 * i + 5, 5] for i in range(len(scores))])
-    assert host(kernels.nms(boxes, scores, F(0.5), F(0))).tolist() == [5, 2, 0, 1, 6, 3, 4]
+    assert nms(boxes, scores, F(0.5), F(0)).tolist() == [5, 2, 0, 1, 6, 3, 4]
 
 
-def test_no_boxes(kernels, host):
-    assert host(kernels.nms(np.zeros((0, 4), F), F([]), F(0.5), F(0))).shape == (0,)
+def test_no_boxes(nms):
+    assert nms(np.zeros((0, 4), F), F([]), F(0.5), F(0)).shape == (0,)
+
+
+@pytest.mark.parametrize("count", [1, 37, 700])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_value_that_is_not_finite_gives_none(kernels, count, value):
+    dets = np.random.default_rng(count).uniform(-3e38, 3e38, (count, 5)).astype(F)
+    assert kernels.nms(dets, 0.5, 0.0) is not None
+    for column in range(5):
+        spoilt = np.asfortranarray(dets).copy("CF"[column % 2])
+        spoilt[-1, column] = value
+        assert kernels.nms(spoilt, 0.5, 0.0) is None

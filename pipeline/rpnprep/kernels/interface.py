@@ -137,10 +137,11 @@ class Kernels(Protocol):
     def decode(self, boxes: DeviceArray, deltas: DeviceArray, coder: Coder) -> DeviceArray:
         """(R, 4) boxes and (R, 4) deltas -> (R, 4) boxes: centre -+ 0.5 * size, unclipped."""
 
-    def nms(
-        self, boxes: DeviceArray, scores: DeviceArray, threshold: np.float32, offset: np.float32
-    ) -> DeviceArray:
-        """Greedy NMS of finite (R, 4) boxes -> int64 indices, best first, equal scores by index."""
+    def nms(self, dets: DeviceArray, threshold: float, offset: float) -> DeviceArray | None:
+        """Greedy NMS of float32 (R, 5) boxes and scores -> int64 rows, best first, equal scores by row.
+
+        The two numbers are rounded to float32. The result is None if `dets` holds NaN or infinity.
+        """
 
     def match_anchors(self, grids: Grids, objects: Objects, rule: AnchorRule, coder: Coder) -> AnchorMatches:
         """Label every anchor of a batch, and encode the foreground's targets."""

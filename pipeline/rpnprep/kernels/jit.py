@@ -9,6 +9,7 @@ import numba
 import numpy as np
 import xxhash
 from filelock import FileLock
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from rpnprep.cache import cache_dir
@@ -67,6 +68,25 @@ def _lowest_bit(context: Any, word: Any) -> Any:
 
 lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)  # its position in an int64; 64 if there is none
 
+
+def _on_stack(context: Any, kind: Any, shape: Any) -> Any:
+    sides = [side.literal_value for side in getattr(shape, "types", [shape])]
+    result, like = numba.types.Array(kind.dtype, len(sides), "C"), np.empty(sides, kind.dtype.name)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = cgutils.alloca_once(builder, context.get_data_type(kind.dtype), like.size)
+        shape, strides = ([cgutils.intp_t(n) for n in each] for each in (like.shape, like.strides))
+        array = context.make_array(result)(context, builder)
+        context.populate_array(
+            array, data=data, shape=shape, strides=strides, itemsize=like.itemsize, meminfo=None
+        )
+        return array._getvalue()
+
+    return result(kind, shape), generate
+
+
+# Like `np.empty` with a constant shape, for an array that lives until its function returns.
+on_stack: Callable[[Any, Any], Array] = intrinsic(prefer_literal=True)(_on_stack)
 
 at: Callable[[Any], Any] = np.uint64  # for an index that is never negative: Numba then skips its test for one
 as_int: Callable[[Any], int] = cast(

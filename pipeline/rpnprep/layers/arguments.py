@@ -14,21 +14,32 @@ from rpnprep.kernels.interface import Array, DeviceArray, Grids, Kernels, Object
 from rpnprep.limits import MAX_COORDINATE, MAX_RESIZED_SIDE
 from rpnprep.ragged import whole
 
+FLOAT32 = np.dtype(np.float32)
+
 
 class Device(NamedTuple):
     xp: Any  # numpy or cupy
     kernels: Kernels
 
-    def boxes(self, values: Any, name: str, columns: int = 4, dtype: Any = np.float32) -> DeviceArray:
-        """`values` as finite rows of `columns` numbers, or of any multiple of 4 if `columns` is 0."""
-        array = self.xp.asarray(() if values is None else values, dtype=dtype)
+    def rows(self, values: Any, name: str, columns: int, dtype: Any = FLOAT32) -> DeviceArray:
+        """`values` as rows of `columns` numbers, or of any multiple of 4 if `columns` is 0."""
+        array = self.xp.asarray(() if values is None else values, dtype)
+        if array.ndim == 2 and (array.shape[1] == columns if columns else array.shape[1] % 4 == 0):
+            return array
         if array.size == 0 and (array.ndim != 2 or columns):
             return array.reshape(0, columns or 4)
-        if array.ndim != 2 or (array.shape[1] != columns if columns else array.shape[1] % 4):
-            raise ValueError(f"{name} has shape {array.shape}, not (N, {columns or '4K'})")
+        raise ValueError(f"{name} has shape {array.shape}, not (N, {columns or '4K'})")
+
+    def boxes(self, values: Any, name: str, columns: int = 4, dtype: Any = FLOAT32) -> DeviceArray:
+        """`rows` that are finite."""
+        array = self.rows(values, name, columns, dtype)
         if not all_finite(array):
-            raise ValueError(f"{name} holds NaN or infinity")
+            raise not_finite(name)
         return array
+
+
+def not_finite(name: str) -> ValueError:
+    return ValueError(f"{name} holds NaN or infinity")
 
 
 def device_of(*arrays: Any) -> Device:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from rpnprep.geometry.anchors import base_anchors
-from rpnprep.kernels import rules
+from rpnprep.kernels import kernels_for, rules
 from rpnprep.kernels.interface import Array, DeviceArray
-from rpnprep.layers.arguments import device_of, job_for
+from rpnprep.layers.arguments import FLOAT32, device_of, job_for, not_finite
 
 _CODER = ("boxes", "anchor_targets", "proposals")
 
@@ -72,12 +72,19 @@ def nms(dets: Any, threshold: float, **settings: Any) -> DeviceArray:
     A box goes if its float32 IoU with a better kept one is strictly above `threshold`. Of equal
     scores, the earlier row is the better.
     """
-    device = device_of(dets)
-    dets = device.boxes(dets, "dets", 5)
-    return device.kernels.nms(dets[:, :4], dets[:, 4], *_nms_rule(float(threshold), **settings))
+    rounded, offset = _nms_rule(float(threshold), **settings)
+    if type(dets) is np.ndarray and dets.dtype is FLOAT32 and dets.ndim == 2 and dets.shape[1] == 5:
+        kernels = kernels_for("cpu")  # the general way would take a fifth of a small call
+    else:
+        device = device_of(dets)
+        kernels, dets = device.kernels, device.rows(dets, "dets", 5)
+    kept = kernels.nms(dets, rounded, offset)
+    if kept is None:
+        raise not_finite("dets")
+    return kept
 
 
 @lru_cache(maxsize=256)
-def _nms_rule(threshold: float, **settings: Any) -> tuple[np.float32, np.float32]:
+def _nms_rule(threshold: float, **settings: Any) -> tuple[float, float]:
     job = job_for(("boxes", "proposals"), {"nms_threshold": threshold, **settings})
-    return rules.nms_threshold(job), np.float32(job.boxes.inclusive)
+    return float(rules.nms_threshold(job)), float(job.boxes.inclusive)

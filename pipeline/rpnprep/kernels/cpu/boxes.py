@@ -45,10 +45,14 @@ def iou(a: Box, b: Box, offset: Real) -> Real:
 
 
 @step
-def exceeds(a: Box, b: Box, threshold: Real, offset: Real) -> bool:
+def share_exceeds(shared: Real, areas: Real, threshold: Real) -> bool:
     """iou > threshold, for a threshold of 0 or more. With no case for disjoint boxes, it has no branch."""
-    shared = intersection(a, b, offset)
-    return shared / (area(a, offset) + area(b, offset) - shared) > threshold
+    return shared / (areas - shared) > threshold
+
+
+@step
+def exceeds(a: Box, b: Box, threshold: Real, offset: Real) -> bool:
+    return share_exceeds(intersection(a, b, offset), area(a, offset) + area(b, offset), threshold)
 
 
 @kernel

@@ -2,26 +2,28 @@
 
 import numpy as np
 
+from rpnprep.kernels import all_finite
 from rpnprep.kernels.cpu.boxes import ZERO, Box, exceeds, length, load, store
+from rpnprep.kernels.cpu.nms_few import FEW, suppress_few
 from rpnprep.kernels.cpu.nms_index import (
     BINS,
     Frame,
     Index,
     empty_index,
+    index_room,
     insert,
     next_suspect,
     place,
     reach,
     start_search,
 )
-from rpnprep.kernels.cpu.ranking import rank, rank_by_counting
+from rpnprep.kernels.cpu.ranking import rank
 from rpnprep.kernels.interface import NO_LIMIT, Array, Real
-from rpnprep.kernels.jit import as_int, at, kernel, step
+from rpnprep.kernels.jit import as_int, at, kernel, on_stack, step
 
 BOXES_PER_STRIP = 4096
-# Both are multiples of the 8 that _admit rounds up to.
-FEW = 256  # boxes that need no index
-CHUNK = 64  # candidates; 32 to 128 time within 3% of each other on real maps
+CHUNK = 64  # candidates, a multiple of 8; 32 to 128 time within 3% of each other on real maps
+INT64 = np.dtype(np.int64)
 
 Rule = tuple[Real, Real]  # the threshold, and the offset of a width
 
@@ -113,14 +115,18 @@ def _suppress(
     boxes: Array,
     order: Array,
     levels: Array,
+    groups: int,
     strips: int,
-    rule: Rule,
-    index: Index,
-    work: Array,
-    recent: Array,
+    threshold: float,
+    offset: float,
+    words: Array,
+    kept_boxes: Array,
     keep: Array,
 ) -> int:
     """A chunk at a time: first against the boxes kept from earlier chunks, then among its own."""
+    rule, index = (np.float32(threshold), np.float32(offset)), empty_index(groups, words, kept_boxes)
+    work, recent = on_stack(np.int64, (7, CHUNK)), on_stack(np.float32, (5, CHUNK))
+    recent[:] = ZERO  # _admit computes with whole vectors, and stray subnormal numbers would be slow
     frame, kept = _frame(boxes, order, strips, *rule), 0
     for start in range(0, len(order), CHUNK):
         rows, count, admitted = order[start : start + CHUNK], 0, as_int(0)
@@ -145,43 +151,31 @@ def suppress(
     """The first `limit` of the rows in `order` that no earlier kept row of the same level suppresses."""
     keep = np.empty(min(len(order), limit), np.int64)
     strips = len(keep) // BOXES_PER_STRIP + 1
-    index = empty_index(num_levels * strips, len(keep) if strips == 1 else 4 * len(order))
-    scratch = np.empty((7, CHUNK), np.int64), np.zeros((5, CHUNK), np.float32)
-    return keep[: _suppress(boxes.ravel(), order, levels, strips, (threshold, offset), index, *scratch, keep)]
-
-
-@kernel
-def _suppress_few(
-    boxes: Array, scores: Array, threshold: Real, offset: Real, work: Array, recent: Array
-) -> int:
-    """Sort and suppress in one call, which costs as much as the work. Fills `work[0]`."""
-    keep, order, kept = work[0], work[1], as_int(0)
-    rank_by_counting(scores, keep, order)
-    for row in order:
-        box, keep[at(kept)] = (
-            (boxes[at(row), 0], boxes[at(row), 1], boxes[at(row), 2], boxes[at(row), 3]),
-            row,
+    groups = num_levels * strips
+    room = index_room(groups, len(keep) if strips == 1 else 4 * len(order))
+    return keep[
+        : _suppress(
+            boxes.ravel(), order, levels, groups, strips, float(threshold), float(offset), *room, keep
         )
-        kept += _admit(recent, kept, box, ZERO, (threshold, offset))
-    return kept
+    ]
 
 
 @kernel
-def _pack(boxes: Array, scores: Array, packed: Array, own: Array) -> None:
-    """Contiguous copies. NumPy is five times slower at copying short rows."""
-    for row in range(len(own)):
-        store(packed, row, (boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]))
-        own[row] = scores[row]
+def _split(dets: Array, boxes: Array, scores: Array) -> None:
+    """NumPy is five times slower at copying short rows."""
+    for row in range(len(scores)):
+        store(boxes, row, (dets[row, 0], dets[row, 1], dets[row, 2], dets[row, 3]))
+        scores[row] = dets[row, 4]
 
 
-def nms(boxes: Array, scores: Array, threshold: np.float32, offset: np.float32) -> Array:
-    if len(scores) <= FEW:
-        work, recent = np.empty((2, len(scores)), np.int64), np.empty((5, FEW), np.float32)
-        return work[0, : _suppress_few(boxes, scores, threshold, offset, work, recent)]
-    packed, own, levels = (
-        np.empty(boxes.shape, np.float32),
-        np.empty(len(scores), np.float32),
-        np.zeros(len(scores), np.uint8),
-    )
-    _pack(boxes, scores, packed.ravel(), own)
-    return suppress(packed, rank(own), levels, 1, threshold, offset, NO_LIMIT)
+def nms(dets: Array, threshold: float, offset: float) -> Array | None:
+    count = len(dets)
+    if count <= FEW:
+        keep = np.empty(count, INT64)
+        kept = suppress_few(dets, threshold, offset, keep)
+        return keep[:kept] if kept >= 0 else None
+    if not all_finite(dets):
+        return None
+    boxes, scores = np.empty(4 * count, np.float32), np.empty(count, np.float32)
+    _split(dets, boxes, scores)
+    return suppress(boxes, rank(scores), np.zeros(count, np.uint8), 1, threshold, offset, NO_LIMIT)

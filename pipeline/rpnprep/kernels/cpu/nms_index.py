@@ -51,13 +51,27 @@ class Frame(NamedTuple):
     longest: float  # no side is longer
 
 
-def empty_index(groups: int, entries: int) -> Index:
+def index_room(groups: int, entries: int) -> tuple[Array, Array]:
+    """The memory for `empty_index`."""
     blocks = groups + entries // BLOCK
-    sets, links = np.zeros(blocks * BLOCK_WORDS + WORDS, np.int64), np.zeros((2, blocks), np.int64)
-    aligned = sets[-sets.ctypes.data % 64 // 8 :]
-    boxes = np.empty(4 + blocks * BLOCK * 4, np.float32)
-    boxes[:4] = 0, 0, -1, -1
-    return Index(aligned, boxes, links[0], links[1], np.arange(groups + 1))
+    return np.zeros(blocks * (BLOCK_WORDS + 3) + WORDS + 1, np.int64), np.empty(
+        4 + blocks * BLOCK * 4, np.float32
+    )
+
+
+@step
+def empty_index(groups: int, words: Array, boxes: Array) -> Index:
+    blocks = len(boxes) // (4 * BLOCK)
+    used, following, last = (
+        words[:blocks],
+        words[blocks : 2 * blocks],
+        words[2 * blocks : 2 * blocks + groups + 1],
+    )
+    for group in range(groups + 1):
+        last[group] = group
+    store(boxes, 0, (0, 0, -1, -1))
+    sets = words[3 * blocks + 1 :]
+    return Index(sets[-as_int(sets.ctypes.data) % 64 // 8 :], boxes, used, following, last)
 
 
 @step

@@ -19,7 +19,7 @@ def _descending(score: Real) -> int:
 
 
 @step
-def rank_by_counting(scores: Array, keys: Array, order: Array) -> None:
+def _rank_by_counting(scores: Array, keys: Array, order: Array) -> None:
     """A score's rank is how many come before it. The inner loop vectorises, and nothing branches."""
     for row in range(len(order)):
         keys[row] = (_descending(scores[row]) << 31) | row
@@ -34,7 +34,7 @@ def rank_by_counting(scores: Array, keys: Array, order: Array) -> None:
 def _rank(scores: Array, keys: Array, spare: Array, starts: Array, order: Array) -> None:
     """A radix sort from the lowest digit. Each pass is stable, so equal scores keep their order."""
     if len(order) <= COUNT_UP_TO:
-        rank_by_counting(scores, keys, order)
+        _rank_by_counting(scores, keys, order)
         return
     for digit in range(3 * DIGITS):
         starts[digit] = 0

@@ -147,15 +147,24 @@ settle_slab(Suppression nms, int first, int stop) {
 
 // The rest makes one list out of a caller's boxes, and reads the result from it.
 
+struct Detection {
+  float x1, y1, x2, y2, score;
+};
+
 KERNEL(THREADS)
-key_scores(const float* scores, int count, Lists lists) {
+key_scores(const Detection* dets, int count, Lists lists) {
   if (blockIdx.y == 0 && threadIdx.x == 0) lists.counts[0] = count;
-  FOR_EACH_ITEM(row, count) lists.unsorted[row] = key_of(rank_of(scores[row]), row);
+  FOR_EACH_ITEM(row, count) lists.unsorted[row] = key_of(rank_of(dets[row].score), row);
 }
 
 KERNEL(THREADS)
-gather_boxes(const Box* boxes, Lists lists) {
-  FOR_EACH_ITEM(row, lists.counts[0]) lists.boxes[row] = boxes[position_in(lists.keys[row])];
+gather_boxes(const Detection* dets, Lists lists, int* not_finite) {
+  FOR_EACH_ITEM(row, lists.counts[0]) {
+    const Detection own = dets[position_in(lists.keys[row])];
+    lists.boxes[row] = {own.x1, own.y1, own.x2, own.y2};
+    // Zero times infinity is NaN.
+    if (0 * own.x1 + 0 * own.y1 + 0 * own.x2 + 0 * own.y2 + 0 * own.score != 0) atomicMax(not_finite, 1);
+  }
 }
 
 KERNEL(THREADS)

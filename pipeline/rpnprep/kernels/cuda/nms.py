@@ -59,15 +59,17 @@ def suppress(
         NMS.launch("settle_slab", (count, 1), state, first, stop, threads=SLAB)
 
 
-def nms(boxes: DeviceArray, scores: DeviceArray, threshold: np.float32, offset: np.float32) -> DeviceArray:
-    count = len(scores)
-    boxes, scores = upload((boxes, np.float32), (scores, np.float32))
-    offsets, counts, kept = cupy.zeros(1, np.int64), cupy.empty(1, np.int32), cupy.zeros(1, np.int32)
-    lists = make_lists(offsets, counts, count)
-    NMS.launch("key_scores", spread(1, max(count, 1)), scores, count, lists)
+def nms(dets: DeviceArray, threshold: float, offset: float) -> DeviceArray | None:
+    count, (dets,) = len(dets), upload((dets, np.float32))
+    outcome = cupy.zeros(2, np.int32)  # how many are kept, and whether a value is not finite
+    lists = make_lists(cupy.zeros(1, np.int64), cupy.empty(1, np.int32), count)
+    NMS.launch("key_scores", spread(1, max(count, 1)), dets, count, lists)
     sort(lists, count)
-    NMS.launch("gather_boxes", spread(1, count), boxes, lists)
-    suppress(lists, count, threshold, offset, NO_LIMIT, kept)
-    positions = cupy.empty(int(kept.get()[0]), np.int64)
-    NMS.launch("list_positions", spread(1, len(positions)), lists.keys, len(positions), positions)
+    NMS.launch("gather_boxes", spread(1, count), dets, lists, outcome[1:])
+    suppress(lists, count, np.float32(threshold), np.float32(offset), NO_LIMIT, outcome[:1])
+    kept, not_finite = outcome.get().tolist()
+    if not_finite:
+        return None
+    positions = cupy.empty(kept, np.int64)
+    NMS.launch("list_positions", spread(1, kept), lists.keys, kept, positions)
     return positions

@@ -1,0 +1,65 @@
+"""NMS of so few boxes that one more call from Python would cost as much as the work.
+
+Checking, sorting and suppressing are one kernel, on the stack, in loops over whole vectors.
+"""
+
+import numpy as np
+
+from rpnprep.kernels.cpu.boxes import ZERO, area, intersection, share_exceeds
+from rpnprep.kernels.interface import Array
+from rpnprep.kernels.jit import at, kernel, on_stack, step
+
+FEW = 640  # beyond this, an index of the kept boxes is quicker
+LANES = 16  # divides FEW
+
+
+@step
+def _count_better(scores: Array, size: int, better: Array) -> None:
+    """For each of `size` scores, how many are higher. Four a pass save loads and stores."""
+    for row in range(size):
+        better[row] = 0
+    for row in range(0, size, 4):
+        a, b, c, d = scores[row], scores[row + 1], scores[row + 2], scores[row + 3]
+        for other in range(size):
+            own = scores[other]
+            better[other] += np.int32(a > own) + np.int32(b > own) + np.int32(c > own) + np.int32(d > own)
+
+
+@kernel
+def suppress_few(dets: Array, threshold: float, offset: float, keep: Array) -> int:
+    """Fill `keep` from (R, 5) `dets`. Returns how many are kept, or -1 if a value is not finite."""
+    count, most, extra = len(keep), np.float32(threshold), np.float32(offset)
+    size, finite = (count + LANES - 1) & -LANES, True
+    for value in dets.flat:
+        finite &= abs(value) < np.float32(np.inf)
+    if not finite:
+        return -1
+
+    x1, y1 = on_stack(np.float32, FEW), on_stack(np.float32, FEW)
+    x2, y2 = on_stack(np.float32, FEW), on_stack(np.float32, FEW)
+    scores, better = on_stack(np.float32, FEW), on_stack(np.int32, FEW)
+    rows, flags = on_stack(np.int32, FEW), on_stack(np.int32, FEW)
+    for row in range(size):
+        x1[row] = y1[row] = x2[row] = y2[row] = ZERO
+        scores[row], flags[row] = -np.inf, 0
+    for row in range(count):
+        scores[row] = dets[row, 4]
+    _count_better(scores, size, better)
+    for row in range(count):  # equal scores share a count, and take the places after it in turn
+        place = at(better[row] + flags[at(better[row])])
+        flags[at(better[row])] += 1
+        x1[place], y1[place], x2[place], y2[place] = dets[row, 0], dets[row, 1], dets[row, 2], dets[row, 3]
+        rows[place] = row
+
+    kept, areas, suppressed = 0, scores, flags
+    for n in range(size):
+        areas[n], suppressed[n] = area((x1[n], y1[n], x2[n], y2[n]), extra), 0
+    for n in range(count):
+        if suppressed[n]:
+            continue
+        keep[at(kept)], box, own_area = rows[n], (x1[n], y1[n], x2[n], y2[n]), areas[n]
+        kept += 1
+        for other in range(at((n + 1) & -LANES), at(size)):
+            shared = intersection(box, (x1[other], y1[other], x2[other], y2[other]), extra)
+            suppressed[other] |= share_exceeds(shared, own_area + areas[other], most)
+    return kept
