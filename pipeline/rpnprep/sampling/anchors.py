@@ -59,14 +59,18 @@ def _draw(
         fg = pools.fg_index[pools.fg_offsets[image] : pools.fg_offsets[image + 1]]
         ignored = pools.ignore_index[pools.ignore_offsets[image] : pools.ignore_offsets[image + 1]]
 
+        word = bits = 0  # the list ascends, so a word is built up without being read back
+        for index in ignored:
+            bits = (bits if index >> 6 == word else 0) | 1 << (index & 63)
+            word = index >> 6
+            listed[at(word)] = bits
+
         position = min(len(fg), quota)
         choose(key, as_int(0), len(fg), position, picks)
         for rank in range(len(fg)):
             add(listed, as_int(fg[rank]))
             if has(picks, rank):
                 add(drawn, as_int(fg[rank]))
-        for index in ignored:
-            add(listed, as_int(index))
 
         # Try anchors until enough are new background. Even if all of it is wanted, that takes only
         # about inside * ln(size) tries.

@@ -35,6 +35,7 @@ class Marks(NamedTuple):
     claimer: Array  # valid where CLAIMED
     cover: Array  # valid where COVERED: the share of the anchor in don't-care areas
     ties: Array  # the current object's best anchors; ~index for one that fails the border rule
+    columns: Array  # (2, columns), for the current object and plane: the width shared, and the anchor's
 
 
 @step
@@ -53,24 +54,32 @@ def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: Anch
     floor = min(reached, np.float64(rule.bg_threshold))
     notable = min(0.9999 * reached, np.float64(rule.fg_threshold))  # below this: neither best nor strong
 
-    best, ties = type(rule.offset)(0), 0
+    best, ties, own_area = type(rule.offset)(0), 0, area(box, rule.offset)
     for shape in range(len(planes)):
         plane, cell = planes[shape], load(base, shape)
         x, y = axes(cell, plane, box, rule.offset, rule.match_outside)
         needed = needed_area(x, y, floor)
         top, bottom = window(y, needed / (x.most + x.slack))
+        if top >= bottom:
+            continue
+        # What depends only on the column is computed once, by the operations that `iou` would use.
+        widths, sides = marks.columns[0], marks.columns[1]
+        first, last = window(x, needed / (y.most + y.slack))
+        for col in range(first, last):
+            x1, _, x2, _ = anchor_at(cell, plane, 0, col)
+            widths[at(col)] = max(length(max(x1, box[0]), min(x2, box[2]), rule.offset), ZERO)
+            sides[at(col)] = length(x1, x2, rule.offset)
         for row in range(top, bottom):
-            anchor = anchor_at(cell, plane, row, 0)
-            height = length(max(anchor[1], box[1]), min(anchor[3], box[3]), rule.offset)
+            _, y1, _, y2 = anchor_at(cell, plane, row, 0)
+            height, side = length(max(y1, box[1]), min(y2, box[3]), rule.offset), length(y1, y2, rule.offset)
             if height <= ZERO:
                 continue
             left, right = window(x, needed / height)
-            for col in range(left, right):
-                overlap = iou(anchor_at(cell, plane, row, col), box, rule.offset)
-                index = index_at(plane, row, col)
-                inside = not rule.match_outside or (
-                    plane.row0 <= row < plane.row1 and plane.col0 <= col < plane.col1
-                )
+            inner = at(plane.col1 - plane.col0 if plane.row0 <= row < plane.row1 else 0)
+            for col in range(max(left, first), min(right, last)):
+                shared = widths[at(col)] * height
+                overlap = shared / (sides[at(col)] * side + own_area - shared)
+                index, inside = index_at(plane, row, col), at(col - plane.col0) < inner
                 marks.near[at(index >> 6)] |= as_int((overlap >= rule.bg_threshold) & inside) << (index & 63)
                 if overlap < notable:
                     continue
@@ -214,7 +223,8 @@ def match_anchors(grids: Grids, objects: Objects, rule: AnchorRule, coder: Coder
         np.empty((2, most), rule.offset.dtype),
         np.empty((3, most), np.int32),
     )
-    marks = Marks(sets[0], sets[1], np.zeros(most, np.uint8), reals[0], ints[0], ints[1], reals[1], ints[2])
+    flags, columns = np.zeros(most, np.uint8), np.empty((2, most), rule.offset.dtype)
+    marks = Marks(sets[0], sets[1], flags, reals[0], ints[0], ints[1], reals[1], ints[2], columns)
     offsets, gt_best_iou = np.zeros((2, images + 1), np.int64), np.empty(len(objects.boxes), np.float32)
     grids = Grids(grids.base.ravel(), *grids[1:])
     objects = Objects(objects.boxes.ravel(), *objects[1:3], objects.areas.ravel(), objects.area_offsets)
