@@ -5,6 +5,7 @@ N is the batch, H and W the picture's size, and A the anchors of one cell.
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -62,16 +63,21 @@ class MobileNet(nn.Module):
 BACKBONES: dict[str, type[Tiny | MobileNet]] = {"tiny": Tiny, "mobilenet": MobileNet}
 
 
+def shapes_of(anchors: Any, inclusive: bool) -> Tensor:
+    """The (A, 2) widths and heights of (A, 4) anchors."""
+    return torch.tensor(anchors[:, 2:] - anchors[:, :2] + inclusive, dtype=torch.float32)
+
+
 class Rpn(nn.Module):
-    def __init__(self, backbone: str, anchors_a_cell: int) -> None:
+    def __init__(self, backbone: str, shapes: Tensor) -> None:
         super().__init__()
+        self.shapes, anchors_a_cell = shapes, len(shapes)
         self.backbone_name, self.backbone = backbone, BACKBONES[backbone]()
         (fine, coarse), width = self.backbone.channels, self.backbone.head_width
         self.fine = nn.Sequential(nn.Conv2d(fine, width, 1), nn.GroupNorm(4, width))
         self.dropout = nn.Dropout2d(self.backbone.dropout)
         self.coarse = nn.Sequential(nn.Conv2d(coarse, width, 1), nn.GroupNorm(4, width), nn.ReLU())
         self.context = _conv(width, width, dilation=2)  # so that a cell sees the edges of large anchors
-        # An object smaller than every anchor is given to all that hold it, some of them five cells away.
         self.reach = nn.ModuleList(_conv(width, width, dilation=each) for each in self.backbone.dilations)
         self.conv = _conv(width, width)
         self.scores = nn.Conv2d(width, anchors_a_cell, 1)
@@ -94,12 +100,22 @@ class Rpn(nn.Module):
         hidden = self.conv(hidden)
         return self.scores(hidden), self.deltas(hidden)
 
+    def move_to_anchors(self, shapes: Tensor) -> None:
+        """Give the same boxes from other anchors. All share their centres, so the change is linear."""
+        ratios = self.shapes / shapes
+        factors = torch.cat([ratios, torch.ones_like(ratios)], dim=1).flatten()
+        growth = torch.cat([torch.zeros_like(ratios), ratios.log()], dim=1).flatten()
+        with torch.no_grad():
+            self.deltas.weight.mul_(factors[:, None, None, None])
+            self.deltas.bias.mul_(factors).add_(growth)
+        self.shapes = shapes
+
     def save(self, path: Path) -> None:
-        torch.save((self.backbone_name, self.scores.out_channels, self.state_dict()), path)
+        torch.save((self.backbone_name, self.shapes, self.state_dict()), path)
 
     @classmethod
     def load(cls, path: Path) -> "Rpn":
-        backbone, anchors_a_cell, weights = torch.load(path, weights_only=True)
-        network = cls(backbone, anchors_a_cell)
+        backbone, shapes, weights = torch.load(path, weights_only=True)
+        network = cls(backbone, shapes)
         network.load_state_dict(weights)
         return network.eval()

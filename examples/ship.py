@@ -5,8 +5,9 @@ from pathlib import Path
 
 import onnx
 
+import rpnprep
 from examples.export import export
-from examples.networks import Rpn
+from examples.networks import Rpn, shapes_of
 from rpnprep.config import make_job
 
 FOLDER = Path(__file__).parents[1] / "pipeline/rpnprep/rpn/models/weights"
@@ -15,6 +16,8 @@ PRETRAINED = "network.backbone.body."
 
 
 def ship(network: Rpn, path: Path) -> None:
+    """Whichever nine anchors it was trained with, `network` is changed to fit the default ones."""
+    network.move_to_anchors(shapes_of(rpnprep.layers.generate_anchors(), inclusive=True))
     export(network, make_job({"anchors.grid": "ceil", "rpn.layout": "nchw", "rpn.scores": "logits"}), path)
     model = onnx.load(path)
     _leave_out_pretrained(model.graph)

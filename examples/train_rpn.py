@@ -6,7 +6,7 @@ from torch import Tensor
 from examples.features import Extractor
 from examples.fit import fit
 from examples.losses import rpn_loss
-from examples.networks import STRIDE, Rpn
+from examples.networks import STRIDE, Rpn, shapes_of
 from rpnprep.reader import Reader, Record
 
 
@@ -14,7 +14,8 @@ def train_rpn(reader: Reader, backbone: str, epochs: int) -> Rpn:
     if reader.job.anchors.strides != (STRIDE,):
         raise SystemExit(f"this network has one level at stride {STRIDE}, not {reader.job.anchors.strides}")
     torch.manual_seed(reader.job.seed)
-    network = Rpn(backbone, anchors_a_cell=reader[0].grid_shapes[0][2])
+    first_cell = reader[0].anchors()[: reader[0].grid_shapes[0][2]]
+    network = Rpn(backbone, shapes_of(first_cell, reader.job.boxes.inclusive))
     features = Extractor(network.backbone)
     per_foreground = reader.job.loss.anchor_outside == "foreground"
 

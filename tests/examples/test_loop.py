@@ -66,7 +66,10 @@ def test_shipping_leaves_out_the_pretrained_weights_and_binds_them_by_name(tmp_p
     from rpnprep.config import make_job
     from rpnprep.rpn.models import shipped
 
-    network, pictures = Rpn("mobilenet", 9).requires_grad_(False).eval(), torch.randn(1, 3, 150, 217)
+    network, pictures = (
+        Rpn("mobilenet", torch.full((9, 2), 50.0)).requires_grad_(False).eval(),
+        torch.randn(1, 3, 150, 217),
+    )
     ship(network, tmp_path / "builtin.onnx")
     assert (tmp_path / "builtin.onnx").stat().st_size < 1_500_000
     with pytest.MonkeyPatch.context() as patch:
@@ -76,3 +79,22 @@ def test_shipping_leaves_out_the_pretrained_weights_and_binds_them_by_name(tmp_p
         (maps,) = shipped.shipped(shipped.BUILTIN, job, None).load("cpu")(pictures.numpy())
     for ours, theirs in zip(maps, network(network.backbone(pictures)), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_a_network_gives_the_same_boxes_from_other_anchors():
+    import torch
+
+    from examples.networks import Rpn, shapes_of
+
+    def boxes(anchors):
+        deltas = network(features)[1][0, :, 0, 0].reshape(9, 4)
+        return rpnprep.layers.bbox_transform_inv(anchors, deltas.numpy())
+
+    torch.manual_seed(0)
+    own, other = (rpnprep.layers.generate_anchors(scales=each) for each in ((2, 5, 40), (8, 16, 32)))
+    network = Rpn("tiny", shapes_of(own, True)).requires_grad_(False).eval()
+    network.deltas.bias.normal_(std=0.3)
+    features = network.backbone(torch.randn(1, 3, 64, 64))
+    before = boxes(own)
+    network.move_to_anchors(shapes_of(other[::-1], True))
+    np.testing.assert_allclose(boxes(other[::-1]), before, atol=1e-3)

@@ -62,6 +62,18 @@ def faster_rcnn(name=NAME, **options):
     return model.eval()
 
 
+def publish_random_weights(torch_home):
+    """Put them where torchvision caches its published ones."""
+    import torch
+    from torchvision.models import detection
+
+    cached = torch_home / "hub/checkpoints" / Path(detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1.url).name
+    cached.parent.mkdir(parents=True, exist_ok=True)
+    weights = faster_rcnn().state_dict()
+    torch.save({name: each for name, each in weights.items() if "num_batches" not in name}, cached)
+    return cached
+
+
 def own_input(model, record, data):
     """What the model's own transform makes of the picture file."""
     from torchvision.transforms.functional import to_tensor
@@ -169,9 +181,7 @@ def test_published_weights_come_from_torchvisions_cache_or_the_error_says_so(
     with pytest.raises(UsageError, match=r"no route.*rpn\.checkpoint.*RPN=none"):
         choose(data, settings).source.prepare()
 
-    cached = tmp_path / "hub/checkpoints" / Path(detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1.url).name
-    weights = faster_rcnn().state_dict()
-    torch.save({name: each for name, each in weights.items() if "num_batches" not in name}, cached)
+    cached = publish_random_weights(tmp_path)
     model = detection.fasterrcnn_resnet50_fpn(weights="COCO_V1", min_size=128).eval()
     run(data, tmp_path / "published", settings)
     assert_equals_own(torch, model, data, tmp_path / "published")
