@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from examples.networks import Features
+from rpnprep.errors import RpnprepError
 from rpnprep.reader import Record
 
 # ImageNet's, which are also the defaults of rpn.mean and rpn.std.
@@ -30,14 +31,23 @@ class Extractor:
         self._frozen = not any(each.requires_grad for each in backbone.parameters())
         self._folder = tempfile.TemporaryDirectory(prefix="rpnprep-features-")
         self._files: dict[tuple[str, bool, int], str] = {}
+        self._unreadable: set[str] = set()
 
-    def __call__(self, record: Record) -> Features:
-        if not self._frozen:
-            return self._backbone(picture(record))
+    def __call__(self, record: Record) -> Features | None:
+        """None if the picture cannot be read, which is said once."""
+        if record.image_id in self._unreadable:
+            return None
         key = record.image_id, record.flipped, record.short_side
-        if key not in self._files:
+        try:
+            pixels = None if key in self._files else picture(record)
+        except (OSError, RpnprepError) as error:
+            self._unreadable.add(record.image_id)
+            print(f"Passing over image {record.image_id}: {error}")
+            return None
+        if not self._frozen:
+            return self._backbone(pixels)
+        if pixels is not None:
             self._files[key] = f"{self._folder.name}/{len(self._files)}.pt"
-            features = self._backbone(picture(record))
-            torch.save([each.half().contiguous() for each in features], self._files[key])
+            torch.save([each.half().contiguous() for each in self._backbone(pixels)], self._files[key])
         fine, coarse = torch.load(self._files[key])
         return fine.float(), coarse.float()

@@ -22,7 +22,7 @@ def fit(network: nn.Module, loss_of: Callable[[Record], Tensor | None], reader: 
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, LEARNING_RATE, steps, pct_start=0.1)
     network.train()
     for epoch in range(epochs):
-        records, total = reader.for_epoch(epoch), 0.0
+        records, losses = reader.for_epoch(epoch), []
         for position in tqdm(torch.randperm(len(records)).tolist(), leave=False, disable=None):
             if (loss := loss_of(records[position])) is None:
                 continue
@@ -30,6 +30,8 @@ def fit(network: nn.Module, loss_of: Callable[[Record], Tensor | None], reader: 
             loss.backward()
             optimizer.step()
             schedule.step()
-            total += loss.item()
-        print(f"epoch {epoch + 1} of {epochs}: loss {total / len(records):.3f}", flush=True)
+            losses.append(loss.item())
+        if not losses:
+            raise SystemExit("no image could be trained on")
+        print(f"epoch {epoch + 1} of {epochs}: loss {sum(losses) / len(losses):.3f}", flush=True)
     network.eval()

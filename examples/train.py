@@ -10,7 +10,10 @@ from examples.export import export
 from examples.networks import BACKBONES, Rpn
 from examples.train_head import train_head
 from examples.train_rpn import train_rpn
+from rpnprep.config import make_job
 from rpnprep.errors import RpnprepError
+
+FEEDING = ("mean", "std", "channels", "input_layout")  # features.py does what their defaults say
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -22,6 +25,12 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--epochs", type=int, help="default: 8, but 30 for an RPN on the sample")
     options = parser.parse_args(arguments)
     reader, folder = rpnprep.open(options.shards), options.folder
+    if not len(reader):
+        raise SystemExit(f"{options.shards} holds no images")
+    if changed := [
+        name for name in FEEDING if getattr(reader.job.rpn, name) != getattr(make_job({}).rpn, name)
+    ]:
+        raise SystemExit(f"this trainer needs the default rpn.{changed[0]}")
     folder.mkdir(parents=True, exist_ok=True)
     is_sample = reader.job.data.root is None
     usual_epochs = 30 if is_sample and options.stage == "rpn" else 8

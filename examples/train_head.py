@@ -52,14 +52,16 @@ def train_head(reader: Reader, rpn: Rpn, epochs: int) -> tuple[Head, Scores]:
     def loss_of(record: Record) -> Tensor | None:
         if not record.has_proposals or not len((targets := record.roi_targets()).rois):
             return None
-        logits, deltas = head(features(record), torch.from_numpy(targets.rois))
+        if (seen := features(record)) is None:
+            return None
+        logits, deltas = head(seen, torch.from_numpy(targets.rois))
         class_loss, box_loss = head_loss(logits, deltas, targets)
         return class_loss + box_loss
 
     fit(head, loss_of, reader, epochs)
     with torch.no_grad():
         records = (record for record in reader.for_epoch(epochs) if record.has_proposals)
-        judged = [_judge(head, features(record), record) for record in records]
+        judged = [_judge(head, seen, record) for record in records if (seen := features(record))]
     return head, Scores(*(torch.cat(column).float().mean().item() for column in zip(*judged, strict=True)))
 
 

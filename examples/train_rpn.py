@@ -19,10 +19,12 @@ def train_rpn(reader: Reader, backbone: str, epochs: int) -> Rpn:
     features = Extractor(network.backbone)
     per_foreground = reader.job.loss.anchor_outside == "foreground"
 
-    def loss_of(record: Record) -> Tensor:
+    def loss_of(record: Record) -> Tensor | None:
+        if (seen := features(record)) is None:
+            return None
         ((rows, columns, _),) = record.grid_shapes
         # Anchors are in order y, x, shape. A grid that rounds down lacks the last, partial cells.
-        logits, deltas = (each[0, :, :rows, :columns].permute(1, 2, 0) for each in network(features(record)))
+        logits, deltas = (each[0, :, :rows, :columns].permute(1, 2, 0) for each in network(seen))
         class_loss, box_loss = rpn_loss(logits.reshape(-1), deltas.reshape(-1, 4), record, per_foreground)
         return class_loss + box_loss
 

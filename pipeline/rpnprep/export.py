@@ -1,46 +1,66 @@
 """Proposals as the files that Detectron2 and MMDetection train from."""
 
-import os
+import io
 import pickle
 import posixpath
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from rpnprep.config import Job
-from rpnprep.datasets import open_dataset
-from rpnprep.errors import OutputError, UsageError
+from rpnprep.datasets.formats import coco
+from rpnprep.errors import UsageError
 from rpnprep.kernels.interface import Array
 from rpnprep.reader import Reader, Record
+from rpnprep.saving import check_destination, save
 
 
 class Exported(NamedTuple):
     image_id: str
-    picture: str | None
-    boxes: Array  # (P, 4) float32, best first: original, unflipped, continuous pixels
-    scores: Array
+    picture: str | None = None
+    boxes: Array = np.zeros((0, 4), np.float32)  # best first: original, unflipped, continuous pixels
+    scores: Array = np.zeros(0, np.float32)
+    rejected: bool = True
+
+
+class Written(NamedTuple):
+    images: int
+    empty: int  # of those: they had been rejected
+    left_out: int  # rejected, and without a picture's name to be keyed by
 
 
 def export_proposals(
-    location: str, format: Literal["detectron2", "mmdet"], file: Path, short_side: int | None = None
-) -> tuple[int, int]:
-    """Write `file`. Returns how many images it has, and how many of them had been rejected."""
-    reader = Reader(location)
+    reader: Reader, format: Literal["detectron2", "mmdet"], file: Path, short_side: int | None = None
+) -> Written:
     if "proposals" not in reader.tables:
-        raise UsageError(f"{location} has no proposals, because it was made without an RPN")
-    side = reader.job.image.stored_side(short_side)
-    records = (record for record in reader if not record.flipped and record.short_side == side)
-    images = {record.image_id: _exported(record, reader.job) for record in records if record.has_proposals}
-    rejected = list(_without_proposals(reader, images))
-    ordered = sorted([*images.values(), *rejected], key=lambda image: image.image_id)
-    content = _detectron2(ordered, reader.job) if format == "detectron2" else _mmdet(ordered, reader)
-    _write(content, file)
-    return len(ordered), len(rejected)
+        raise UsageError("this output has no proposals, because it was made without an RPN")
+    check_destination(file)
+    side, problems = reader.job.image.stored_side(short_side), reader.problems("images")
+    if format == "detectron2" and any(problem.kind == "renamed_id" for problem in problems):
+        raise UsageError(
+            "Detectron2's file is keyed by id, and these splits share ids; export each split apart"
+        )
+
+    # Both frameworks want an entry for every image of the split, those that we rejected too.
+    images = {each.image_id: Exported(each.image_id) for each in problems if each.action == "rejection"}
+    for record in reader:
+        if not record.flipped and record.short_side == side:
+            images[record.image_id] = _exported(record, reader.job)
+    ordered = [images[image_id] for image_id in sorted(images)]
+    if format == "mmdet":
+        ordered = _with_pictures(ordered, reader)
+    content = io.BytesIO()
+    _PortablePickler(content, protocol=4).dump(
+        _detectron2(ordered, reader.job) if format == "detectron2" else _mmdet(ordered, reader.data_root)
+    )
+    save(content.getbuffer(), file)
+    return Written(len(ordered), sum(image.rejected for image in ordered), len(images) - len(ordered))
 
 
 def _exported(record: Record, job: Job) -> Exported:
+    if not record.has_proposals:
+        return Exported(record.image_id, record.file)
     boxes, scores = record.proposals()
     size = np.array([record.width, record.height] * 2, np.float32)
     if job.image.box_scale == "uniform":
@@ -48,18 +68,21 @@ def _exported(record: Record, job: Job) -> Exported:
     else:
         boxes *= size / np.array([record.resized_width, record.resized_height] * 2, np.float32)
     boxes[:, 2:] += job.boxes.inclusive
-    return Exported(record.image_id, record.file, boxes.clip(0, size), scores)
+    return Exported(record.image_id, record.file, boxes.clip(0, size), scores, rejected=False)
 
 
-def _without_proposals(reader: Reader, done: dict[str, Exported]) -> Iterator[Exported]:
-    """Both frameworks want an entry for every image of the split, those that we rejected too."""
-    pictures = {record.image_id: record.file for record in reader}
-    if len(pictures) < reader.images_listed:
-        pictures = {
-            entry.image_id: entry.picture for entry in open_dataset(reader.job.data).entries
-        } | pictures
-    for image_id in pictures.keys() - done.keys():
-        yield Exported(image_id, pictures[image_id], np.zeros((0, 4), np.float32), np.zeros(0, np.float32))
+def _with_pictures(images: list[Exported], reader: Reader) -> list[Exported]:
+    """Each with the picture that MMDetection will look for, there or not. The nameless are left out."""
+    if all(image.picture for image in images):
+        return images
+    if reader.job.data.format == "voc":
+        names = {image.image_id: f"JPEGImages/{posixpath.basename(image.image_id)}.jpg" for image in images}
+    else:
+        dataset = reader.dataset()
+        found = {entry.image_id: entry.picture for entry in dataset.entries if entry.picture}
+        names = (coco.named_pictures(dataset) if dataset.format == "coco" else {}) | found
+    named = (image._replace(picture=image.picture or names.get(image.image_id)) for image in images)
+    return [image for image in named if image.picture]
 
 
 def _detectron2(images: list[Exported], job: Job) -> dict[str, Any]:
@@ -77,14 +100,11 @@ def _detectron2(images: list[Exported], job: Job) -> dict[str, Any]:
     }
 
 
-def _mmdet(images: list[Exported], reader: Reader) -> dict[str, Any]:
+def _mmdet(images: list[Exported], root: Path) -> dict[str, Any]:
     """Keyed by each picture's last folder and name."""
     content = {}
     for image in images:
-        if image.picture is None and reader.job.data.format != "voc":
-            raise UsageError(f"MMDetection's file is keyed by picture, and image {image.image_id} has none")
-        picture = image.picture or f"JPEGImages/{image.image_id}.jpg"  # where it looks, whatever is there
-        key = "/".join(posixpath.normpath(f"{reader.data_root.as_posix()}/{picture}").split("/")[-2:])
+        key = "/".join(posixpath.normpath(f"{root.as_posix()}/{image.picture}").split("/")[-2:])
         if key in content:
             raise UsageError(
                 f"two images would have the key {key} in MMDetection's file; export each split apart"
@@ -100,19 +120,3 @@ class _PortablePickler(pickle.Pickler):
         if isinstance(value, np.ndarray):
             return np.ndarray, (value.shape, value.dtype.str, bytearray(value.tobytes()))
         return NotImplemented
-
-
-def _write(content: dict[str, Any], file: Path) -> None:
-    if file.is_dir():
-        raise UsageError(f"--to: {file} is a folder; name a file")
-    unfinished = file.with_name(f".{file.name}.{os.getpid()}")
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with unfinished.open("wb") as stream:
-                _PortablePickler(stream, protocol=4).dump(content)
-            unfinished.replace(file)
-        finally:
-            unfinished.unlink(missing_ok=True)
-    except OSError as error:
-        raise OutputError(f"cannot write {file}: {error.strerror}") from None

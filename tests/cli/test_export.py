@@ -8,6 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import rpnprep
+from rpnprep.datasets.sample import draw_sample
+from rpnprep.rpn.models.shipped import SAMPLE
+from tests.running import run, tables
 from tests.workspace import Workspace
 
 
@@ -63,3 +66,56 @@ def test_an_output_without_proposals_is_refused(space, cli):
     space.run({"rpn.source": "none"})
     status, text = cli("export", space.out, "--format", "mmdet", "--to", space.folder / "p.pkl")
     assert (status, "has no proposals" in text) == (2, True)
+
+
+def exported(cli, out, format, *more):
+    status, text = cli("export", out, "--format", format, "--to", out.parent / "p.pkl", *more)
+    assert status == 0, text
+    return pickle.loads((out.parent / "p.pkl").read_bytes())
+
+
+def test_only_an_earlier_export_is_replaced(space, cli):
+    space.run()
+    for format in "mmdet", "detectron2", "mmdet":
+        assert ("ids" in exported(cli, space.out, format)) == (format == "detectron2")
+    (space.folder / "notes.pkl").write_bytes(pickle.dumps({"mine": 1}, protocol=4))
+    before = tables(space.out)
+    for file in "notes.pkl", "out/proposals/p.pkl", "out/proposals/shard-00000.parquet":
+        assert cli("export", space.out, "--format", "mmdet", "--to", space.folder / file)[0] == 2
+    assert (tables(space.out), pickle.loads((space.folder / "notes.pkl").read_bytes())) == (
+        before,
+        {"mine": 1},
+    )
+
+
+@pytest.mark.parametrize("format", ["detectron2", "mmdet"])
+def test_an_export_is_of_the_output_whatever_became_of_the_data(space, cli, format):
+    space.annotation("0020").write_text("rejected")
+    space.run()
+    before, listed = repr(exported(cli, space.out, format)), space.image_ids
+    space.add("0025")
+    assert repr(exported(cli, space.out, format)) == before
+    space.data.rename(space.folder / "moved")
+    content = exported(cli, space.out, format)
+    assert (repr(content), len(content.get("ids", content))) == (before, len(listed))
+
+
+def test_a_coco_image_without_its_picture_is_keyed_by_the_name_in_the_file(tmp_path, cli):
+    draw_sample(tmp_path / "coco", "coco", count=4)
+    pictures = sorted((tmp_path / "coco/train").iterdir())
+    pictures[1].unlink()
+    run(
+        tmp_path / "coco",
+        tmp_path / "out",
+        {
+            "data.format": "coco",
+            "rpn.source": str(SAMPLE),
+            "rpn.layout": "nchw",
+            "rpn.scores": "logits",
+            "anchors.grid": "ceil",
+        },
+    )
+    moved = (tmp_path / "coco").rename(tmp_path / "moved")
+    content = exported(cli, tmp_path / "out", "mmdet", "--data", moved / "annotations/instances_train.json")
+    sizes = {key: len(entry["bboxes"]) > 0 for key, entry in content.items()}
+    assert sizes == {f"train/{picture.name}": picture != pictures[1] for picture in pictures}

@@ -98,3 +98,19 @@ def test_a_network_gives_the_same_boxes_from_other_anchors():
     before = boxes(own)
     network.move_to_anchors(shapes_of(other[::-1], True))
     np.testing.assert_allclose(boxes(other[::-1]), before, atol=1e-3)
+
+
+def test_unreadable_pictures_are_passed_over(tmp_path, capsys):
+    from examples.train import main
+
+    draw_sample(tmp_path / "data", "voc", count=3)
+    run(tmp_path / "data", tmp_path / "shards", {"image.short_sides": 200})
+    first, second, third = sorted((tmp_path / "data/JPEGImages").iterdir())
+    first.unlink()
+    second.write_bytes(second.read_bytes()[:700])
+    arguments = ["rpn", str(tmp_path / "shards"), str(tmp_path), "--backbone=tiny", "--epochs=2"]
+    main(arguments)
+    assert (capsys.readouterr().out.count("Passing over"), (tmp_path / "rpn.onnx").exists()) == (2, True)
+    third.unlink()
+    with pytest.raises(SystemExit, match="no image"):
+        main(arguments)

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import rpnprep
-from rpnprep.errors import OutputError
+from rpnprep.datasets.sample import draw_sample
+from rpnprep.errors import OutputError, UsageError
 from rpnprep.kernels import rules
 from tests import oracle
 from tests.running import run, stacked, table
@@ -193,3 +194,17 @@ record.anchor_targets(1), record.image()
 assert not {{"ray", "cupy", "torch", "onnxruntime", "pandas"}} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("format", "given"), [("coco", "annotations/instances_train.json"), ("yolo", "data.yaml"), ("voc", "..")]
+)
+def test_a_moved_data_set_is_named_as_for_a_run(tmp_path, format, given):
+    draw_sample(tmp_path / "data", format, count=2)
+    run(tmp_path / "data", tmp_path / "out", {"data.format": format})
+    expected = rpnprep.open(tmp_path / "out")[0].image()
+    (tmp_path / "devkit").mkdir()
+    moved = (tmp_path / "data").rename(tmp_path / "devkit/VOC2007")
+    assert np.array_equal(rpnprep.open(tmp_path / "out", moved / given)[0].image(), expected)
+    with pytest.raises(UsageError, match="does not exist"):
+        rpnprep.open(tmp_path / "out", tmp_path / "data")

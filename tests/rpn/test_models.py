@@ -49,6 +49,9 @@ def short_of_memory_once(batch):
 def scores_only(batch):
     return maps(batch)[0]
 
+def unbatched(batch):
+    return [each[0] for each in maps(batch)]
+
 def broken(batch):
     raise KeyError("conv5")
 """
@@ -114,7 +117,8 @@ def test_a_bad_picture_or_map_costs_only_its_own_variants(data):
         ("maps", {"anchors.strides": [16, 32]}, "the maps have 1 levels"),
         ("maps", {"rpn.layout": "nhwc"}, "rpn.layout"),
         ("scores_only", {}, r"must return \(scores, deltas\)"),
-        ("broken", {}, "cannot be run: KeyError: 'conv5'"),
+        ("broken", {}, r"cannot be run on a 109 x 72 picture: KeyError: 'conv5' .*my_rpn.py, line \d+"),
+        ("unbatched", {}, r"a map of shape \(9, 4, 6\) for a batch of 1"),
         ("absent", {}, "has no attribute 'absent'"),
     ],
 )

@@ -31,8 +31,8 @@ def report(
     from rpnprep.report.figures import make_figures
     from rpnprep.report.findings import make_findings
     from rpnprep.report.page import render_page
-    from rpnprep.report.saving import check_destination, safe_name, save
     from rpnprep.report.survey import Survey
+    from rpnprep.saving import check_destination, safe_name, save
     from rpnprep.store.location import Location
     from rpnprep.store.manifest import Manifest
 

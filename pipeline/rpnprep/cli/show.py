@@ -31,8 +31,10 @@ def show(
     from rpnprep.reader import Reader
     from rpnprep.report.drawing import backdrop, draw_sheet
     from rpnprep.report.panels import variant_panels
-    from rpnprep.report.saving import encode_png, safe_name, save
+    from rpnprep.saving import encode_png, safe_name, save
 
+    if to and to.suffix.lower() != ".png":
+        raise UsageError(f"--to: the picture is a PNG, so {to} must end in .png")
     reader = Reader(out, data)
     if flipped and not reader.job.image.flip:
         raise UsageError("--flipped: this output was made with image.flip = false")

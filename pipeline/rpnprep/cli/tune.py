@@ -21,7 +21,6 @@ def tune(
     data: options.Data = None,
     split: options.Split = None,
     preset: options.Preset = None,
-    rpn: options.Rpn = None,
     assignments: options.Set = None,
     iou: Annotated[float, Option(help="Seek the most objects with an anchor at this IoU or more.")] = 0.5,
     as_json: options.Json = False,
@@ -32,7 +31,7 @@ def tune(
 
     if not 0 < iou < 1:
         raise UsageError(f"--iou takes a number between 0 and 1, not {iou}")
-    settings = options.job_from(job, assignments, data=data, split=split, preset=preset, rpn=rpn)
+    settings = options.job_from(job, assignments, data=data, split=split, preset=preset)
     dataset = open_dataset(settings.data)
     if not as_json:
         name = f"the built-in {dataset.format} sample" if dataset.is_sample else str(dataset.root)
@@ -48,7 +47,7 @@ def tune(
         if rejections.counts:
             show_problems(rejections, None)
         _show_scores(tuning, settings, iou, len(dataset.entries))
-        _advise(tuning, settings)
+        _advise(tuning)
     raise Exit(1 if rejections.unaccepted else 0)
 
 
@@ -84,7 +83,7 @@ def _show_scores(tuning: "Tuning", job: "Job", iou: float, listed: int) -> None:
     say()
 
 
-def _advise(tuning: "Tuning", job: "Job") -> None:
+def _advise(tuning: "Tuning") -> None:
     """What follows the first line is TOML as a whole, so pasting too much does no harm."""
     margin = "too few to judge by" if tuning.margin is None else f"95% interval: +-{100 * tuning.margin:.1f}"
     gain = f"{100 * tuning.gain:+.1f} points on the held-out images ({margin})"
@@ -96,9 +95,8 @@ def _advise(tuning: "Tuning", job: "Job") -> None:
     if scales := tuning.candidates.get("tuned scales"):
         lines.append("# Or instead, for a trainer that takes only scales and ratios:")
         lines += [f"# {line}" for line in scales.toml.splitlines()[1:]]
-    if job.rpn.source != "none":
-        lines.append(
-            "# An RPN fits only the anchors that it was trained with: use --rpn none until it is retrained."
-        )
+    lines.append(
+        "# An RPN fits only the anchors that it was trained with: use --rpn none until it is retrained."
+    )
     for line in lines:
         say(line)

@@ -1,6 +1,7 @@
 """The types that every data format is read into."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -37,9 +38,15 @@ class Dataset:
     annotation_folders: tuple[str, ...] = ()  # of every split: where class names come from otherwise
     is_sample: bool = False
 
-    @property
+    @cached_property
     def has_pictures(self) -> bool:
-        return any(entry.picture or entry.picture_folder is not None for entry in self.entries)
+        """Listing knows only that a VOC file may name a picture of another stem. Reading settles it."""
+        from rpnprep.datasets.inputs import read_input  # which needs the types above
+
+        may_name_one = (entry for entry in self.entries if entry.picture_folder is not None)
+        return any(entry.picture for entry in self.entries) or any(
+            read_input(self.root, entry).picture for entry in may_name_one
+        )
 
 
 class Label(NamedTuple):

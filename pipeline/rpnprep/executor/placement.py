@@ -1,9 +1,9 @@
 """Where a run's shards are computed: on which device, and by how many workers."""
 
-import os
 from typing import NamedTuple
 
 from rpnprep.config.job import Run
+from rpnprep.cores import usable_cores
 from rpnprep.errors import UsageError
 from rpnprep.kernels import cuda
 from rpnprep.planner.plan import Plan
@@ -49,7 +49,7 @@ def place_on(settings: Run, cpus: int, gpus: int, shards: int) -> Placement:
 
 def place_locally(plan: Plan) -> Placement:
     settings, source = plan.recipe.job.run, plan.recipe.source
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = usable_cores()
     on_ray = place_on(settings, cpus, 0 if settings.device == "cpu" else cuda.count_gpus(), len(plan.work))
     if settings.workers is None:
         per_image = sum(

@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 from rpnprep.config import Job
+from rpnprep.cores import usable_cores
 from rpnprep.datasets import Dataset, open_dataset, resolve_classes
 from rpnprep.errors import UsageError
 from rpnprep.geometry.anchors import base_anchors
@@ -107,7 +108,7 @@ def _inspect(
         for shard, own in zip(stored.shards, members, strict=True)
     ]
     # Threads help with large files and slow stores. On small local files they only fight over the GIL.
-    threads = 16 if not location.is_local else min(os.cpu_count() or 1, 8) if recipe.source else 1
+    threads = 16 if not location.is_local else min(usable_cores(), 8) if recipe.source else 1
     pool = ThreadPoolExecutor(threads)
     try:
         return list(pool.map(inspector.inspect, states))

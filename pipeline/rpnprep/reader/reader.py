@@ -4,14 +4,19 @@ import operator
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import SupportsIndex
 
 from rpnprep.config import Job
+from rpnprep.datasets import Dataset, open_dataset
+from rpnprep.errors import UsageError
+from rpnprep.problems import Problem
 from rpnprep.reader.record import Context, Record
 from rpnprep.reader.rows import Row, Rows
 from rpnprep.sampling.generator import pick_variant
+from rpnprep.store.files import ShardFile, problems_file
 from rpnprep.store.location import Location
 from rpnprep.store.manifest import Manifest
 from rpnprep.store.tables import ANCHOR_STAGES
@@ -21,7 +26,7 @@ from rpnprep.store.verify import require_sound
 class Reader:
     """One item for each stored variant, in id order. It works as a PyTorch map-style data set.
 
-    `data_root` is where the pictures are, if not where they were when the output was made.
+    `data_root` is the data set as `--data` takes it, if it has moved since the output was made.
     """
 
     def __init__(
@@ -33,11 +38,14 @@ class Reader:
         self.job: Job = manifest.job
         self.classes = manifest.classes  # class n is classes[n - 1]; 0 is background
         self.tables = manifest.stages
-        self.images_listed = manifest.images_listed  # in the splits, whether rejected or not
-        self.data_root = Path(data_root or manifest.data_root)
-        self._label, self._shards = place.label, manifest.shards
+        self._place, self._label, self._shards = place, place.label, manifest.shards
+        self._problem_files = {name for name in manifest.files if name.startswith("problems/")}
         self._starts = [0, *accumulate(shard.rows for shard in manifest.shards)]
         self._rows = Rows(place, manifest)
+        self._data = self.job.data.model_copy(update={"root": os.fspath(data_root)} if data_root else {})
+        self.data_root = (
+            self._moved_root(Path(data_root).expanduser()) if data_root else Path(manifest.data_root)
+        )
         self._context = Context(self.job, self.classes, self.tables, self.data_root)
 
     def __repr__(self) -> str:
@@ -71,6 +79,27 @@ class Reader:
     def for_epoch(self, epoch: int) -> "Epoch":
         """One variant of each image, drawn for this epoch. Its records' draws default to this epoch too."""
         return Epoch(self, epoch)
+
+    def problems(self, stage: str) -> list[Problem]:
+        """The rows of the `problems` table that arose while this table was made."""
+        names = (problems_file(stage, shard.number) for shard in self._shards)
+        tables = (ShardFile(self._place, name).read() for name in names if name in self._problem_files)
+        return [Problem(**row) for table in tables for row in table.to_pylist()]
+
+    def dataset(self) -> Dataset:
+        """The data set as it is listed now."""
+        return open_dataset(self._data)
+
+    def _moved_root(self, given: Path) -> Path:
+        """What the stored pictures' names start from. `given` may also be a devkit, a JSON or a YAML file."""
+        if not given.exists():
+            raise UsageError(f"the data set {given} does not exist")
+        shard = next((shard for shard in self._shards if shard.rows), None)
+        first = shard and self._rows.row("images", shard.number, 0)["file"]
+        if not (first and (given / first).exists()):
+            with suppress(UsageError):  # the pictures may have been copied without their annotations
+                return self.dataset().root
+        return given
 
     def _at(self, position: int, epoch: int) -> Record:
         place = bisect_right(self._starts, position) - 1

@@ -10,8 +10,8 @@ from rpnprep.report import charts, gallery
 from rpnprep.report.figures import Figures, trained
 from rpnprep.report.findings import Finding
 from rpnprep.report.objects import GOOD_IOU
-from rpnprep.report.saving import SIGNATURE
 from rpnprep.report.survey import Survey
+from rpnprep.saving import SIGNATURE
 from rpnprep.wording import counted
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rpnprep.config import Job
-from rpnprep.datasets import read_input
 from rpnprep.datasets.record import Dataset
 from rpnprep.errors import UsageError
 from rpnprep.rpn.folder import MapsFolder
@@ -35,7 +34,7 @@ def resolve_rpn(job: Job, dataset: Dataset) -> Choice:
     if name.lower() != "builtin" and os.path.isdir(os.path.expanduser(name)):
         return Choice(_folder(_absolute(name), job, dataset))
     model = _named(name, job)
-    if not _has_pictures(dataset):
+    if not dataset.has_pictures:
         raise UsageError(f"the RPN {name} needs pictures, and {dataset.root} has none of this split's")
     return Choice(ModelSource.of(model, job, dataset.root))
 
@@ -43,7 +42,7 @@ def resolve_rpn(job: Job, dataset: Dataset) -> Choice:
 def _default(job: Job, dataset: Dataset) -> Choice:
     if difference := misfit(job, shipped.PRESET):
         return Choice(None, f"no RPN was named and the built-in one is for other anchors ({difference})")
-    if not _has_pictures(dataset):
+    if not dataset.has_pictures:
         return Choice(None, "the data set has no pictures for an RPN to run on")
     model = _shipped(shipped.SAMPLE if dataset.is_sample else shipped.BUILTIN, job)
     return Choice(ModelSource.of(model, job, dataset.root))
@@ -84,14 +83,6 @@ def _require_anchors(name: str, job: Job, preset: str) -> None:
 def _refuse_checkpoint(name: str, job: Job) -> None:
     if job.rpn.checkpoint:
         raise UsageError(f"rpn.checkpoint is for torchvision:NAME and module:callable, not for {name}")
-
-
-def _has_pictures(dataset: Dataset) -> bool:
-    """Listing knows only that a VOC file may name a picture of another stem. Reading the file settles it."""
-    may_name_one = (entry for entry in dataset.entries if entry.picture_folder is not None)
-    return any(entry.picture for entry in dataset.entries) or any(
-        read_input(dataset.root, entry).picture for entry in may_name_one
-    )
 
 
 def _absolute(name: str) -> Path:

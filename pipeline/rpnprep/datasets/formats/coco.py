@@ -3,6 +3,7 @@
 The file is loaded once, and each image's part of it becomes that entry's payload.
 """
 
+import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -48,6 +49,17 @@ def parse(content: bytes, context: bytes) -> Annotation:
     check_count(len(objects))
     labels = [_label(f"object {position}", *fields) for position, fields in enumerate(objects, 1)]
     return Annotation((side(width, "the width"), side(height, "the height")), labels, "pixels")
+
+
+def named_pictures(dataset: Dataset) -> dict[str, str]:
+    """By id, each `file_name`, put beside the split's other pictures or in a folder of the split's name."""
+    beside = {each.annotation: posixpath.dirname(each.picture) for each in dataset.entries if each.picture}
+    pictures = {}
+    for entry in dataset.entries:
+        if entry.payload and (name := msgspec.msgpack.decode(entry.payload)[0]):
+            folder = beside.get(entry.annotation, split_name(posixpath.basename(entry.annotation)))
+            pictures[entry.image_id] = posixpath.join(folder, name)
+    return pictures
 
 
 def _label(where: str, category: str, bbox: Any, iscrowd: Any) -> Label:

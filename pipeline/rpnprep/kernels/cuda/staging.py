@@ -3,7 +3,6 @@
 Threads copy it into pinned memory piece by piece, and the pieces go up on a second stream.
 """
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
@@ -16,6 +15,7 @@ import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from rpnprep.cores import usable_cores
 from rpnprep.kernels.interface import Array
 from rpnprep.kernels.jit import kernel
 from rpnprep.ragged import offsets_of
@@ -73,7 +73,7 @@ def _bus(device: int) -> Any:
 
 @cache
 def _stagers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(STAGING_THREADS, os.cpu_count() or 1))
+    return ThreadPoolExecutor(min(STAGING_THREADS, usable_cores()))
 
 
 def _memcpy(context: Any, destination: Any, source: Any, size: Any) -> Any:

@@ -1,6 +1,7 @@
 """A model as a source of maps: loaded once a process, fed in batches, and checked."""
 
 import io
+import traceback
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from rpnprep.rpn.source import Request
 
 # A prime, so that one side of the trial picture is no multiple of a stride, and shows how a grid is rounded.
 TRIAL_EXTRA_WIDTH = 37
+PACKAGE = str(Path(__file__).parents[2])
 PLACES = {"source", "checkpoint", "backbone_dir"}  # settings that say where files are, not what they hold
 
 
@@ -64,7 +66,7 @@ class ModelSource:
         except RpnprepError as error:
             raise UsageError(str(error)) from None
         except Exception as error:  # a user's model can raise anything
-            raise UsageError(f"the RPN {self.name} cannot be run: {type(error).__name__}: {error}") from None
+            raise UsageError(f"the RPN {self.name} cannot be run: {_described(error)}") from None
         # Like the values in any other picture's maps, a NaN in these says nothing about the rest.
         if isinstance(answer, Rejection) and answer.kind != "map_not_finite":
             height, width = self.trial.padded
@@ -110,11 +112,33 @@ class ModelSource:
         if settings.input_layout == "nhwc":
             batch = np.ascontiguousarray(batch.transpose(0, 2, 3, 1))
         try:
-            return network(batch)
+            outputs = network(batch)
+        except RpnprepError:
+            raise
         except Exception as error:  # onnxruntime has no type for it, and PyTorch has several
             if any(words in str(error).lower() for words in ("out of memory", "allocate memory")):
                 raise MemoryError(f"the RPN, at rpn.batch_size = {settings.batch_size}: {error}") from None
-            raise
+            if isinstance(error, MemoryError):
+                raise
+            height, width = pictures[0].shape[1:]
+            raise RpnprepError(
+                f"the RPN {self.name} cannot be run on a {width} x {height} picture: {_described(error)}"
+            ) from None
+        for maps in (each for level in outputs for each in level):
+            if maps.ndim != 4 or len(maps) != len(batch):
+                raise RpnprepError(
+                    f"the RPN {self.name} gave a map of shape {maps.shape} for a batch of {len(batch)}; "
+                    "maps have four axes, and the batch comes first"
+                )
+        return outputs
+
+
+def _described(error: Exception) -> str:
+    """With the last line that ran outside the installed packages, which is likely the user's own."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [each for each in frames if "-packages" not in each.filename and PACKAGE not in each.filename]
+    place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{place}"
 
 
 @lru_cache(maxsize=1)

@@ -1,6 +1,7 @@
-"""Write a report or a picture without harming a table, or a file that is not an earlier one of ours."""
+"""Write a report, picture or export without harming a table, or a file that is not an earlier one of ours."""
 
 import io
+import os
 import re
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from rpnprep.errors import OutputError, UsageError
 from rpnprep.store.location import PRIVATE
 from rpnprep.store.tables import TABLES
 
-SIGNATURE = "Made by rpnprep"  # within the first HEAD_BYTES of each file
-HEAD_BYTES = 256
+SIGNATURE = "Made by rpnprep"
+# How our files begin. An export has no room for a signature, so it is known by its pickle's first keys.
+OURS = re.compile(SIGNATURE.encode() + rb"|\A\x80\x04.*\x8c(\x03ids|\x06bboxes)", re.DOTALL)
+HEAD_BYTES = 600
 
 
 def safe_name(text: str) -> str:
@@ -32,11 +35,18 @@ def check_destination(file: Path) -> None:
         raise UsageError(f"cannot write {file}: {error.strerror}") from None
 
 
-def save(content: bytes, file: Path) -> None:
+def save(content: bytes | memoryview, file: Path) -> None:
+    """An earlier file stays whole until the new one is."""
     check_destination(file)
+    target = file.resolve()
+    unfinished = target.with_name(f".rpnprep-{os.getpid()}")
     try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            unfinished.write_bytes(content)
+            unfinished.replace(target)
+        finally:
+            unfinished.unlink(missing_ok=True)
     except OSError as error:
         raise OutputError(f"cannot write {file}: {error.strerror}") from None
 
@@ -51,4 +61,4 @@ def encode_png(picture: Image.Image) -> bytes:
 def _replaceable(file: Path) -> bool:
     with file.open("rb") as stream:
         head = stream.read(HEAD_BYTES)
-    return not head or SIGNATURE.encode() in head
+    return not head or OURS.search(head) is not None
