@@ -1,6 +1,9 @@
 """One shard's work, wherever it runs: read the inputs, compute, and write the files."""
 
+import ctypes
+import platform
 import time
+from functools import cache
 from typing import NamedTuple
 
 from rpnprep.datasets.record import Entry
@@ -13,6 +16,7 @@ from rpnprep.store.files import Damaged, Receipt, ShardFile
 from rpnprep.store.location import Location
 
 FEW_ROWS = 8  # a shard that loses all of fewer rows than this may really have only bad inputs
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 class Task(NamedTuple):
@@ -36,6 +40,7 @@ class Result(NamedTuple):
 
 def run_task(task: Task) -> Result:
     """Raises OutputError if the output cannot be written, since then no other shard can be either."""
+    _keep_freed_memory()
     result = Result(task.number, {}, {}, {"writing": 0.0})
     try:
         _compute_and_write(task, result)
@@ -48,6 +53,15 @@ def run_task(task: Task) -> Result:
     except Exception as error:  # such as a user's model; it would fail again, so it is reported, not retried
         return result._replace(failure=f"{type(error).__name__}: {error}")
     return result
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc would return each batch's memory to the system, and faulting it in again is a third of a job."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_TRIM_THRESHOLD, 1 << 30)
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that it allows
 
 
 def _compute_and_write(task: Task, result: Result) -> None:
