@@ -9,12 +9,13 @@ os.environ["OMP_NUM_THREADS"] = "1"  # before any library starts its threads
 
 import pyarrow as pa
 
-from benchmarks import coco_load, command, layers, reading, scale, stages
+from benchmarks import coco_load, command, layers, reading, scale, stages, unusual
 from benchmarks.inputs import Inputs
 
 SUITES = {
     "stages": stages.run,
     "layers": layers.run,
+    "unusual": unusual.run,
     "reader": reading.run,
     "command": command.run,
     "crowd": scale.crowd,

@@ -67,7 +67,7 @@ class Inputs:
     def variants(self, settings: dict[str, Any], images: int) -> tuple[Job, Variants]:
         """The first `images` of the data set."""
         job = make_job(settings | {"data.root": str(self.voc)})
-        return job, _variants(job, open_dataset(job.data).entries[:images])
+        return job, variants_of(job, open_dataset(job.data).entries[:images])
 
     def batch(self, settings: dict[str, Any], images: int) -> Batch:
         job = make_job(settings | {"data.root": str(self.voc), "image.flip": False})
@@ -77,7 +77,7 @@ class Inputs:
         )
         if folder:
             entries = [entry for entry in entries if (folder / f"{entry.image_id}.npz").exists()]
-        variants = _variants(job, entries[:images])
+        variants = variants_of(job, entries[:images])
         grids, rng = make_grids(job, variants.resized), np.random.default_rng(0)
         outputs = [
             _load(folder / f"{key[0]}.npz") if folder else imitate_rpn(job, variants, grids, n, rng)
@@ -127,7 +127,7 @@ def _classes(job: Job) -> tuple[str, ...]:
     return resolve_classes(open_dataset(job.data), job.data, (), ())
 
 
-def _variants(job: Job, entries: list[Entry]) -> Variants:
+def variants_of(job: Job, entries: list[Entry]) -> Variants:
     reading, root = Reading(job, _classes(job)), open_dataset(job.data).root
     records = (reading.record(read_input(root, entry))[0] for entry in entries)
     return make_variants([record for record in records if record], job)[0]

@@ -20,8 +20,8 @@ from rpnprep.kernels.interface import Array
 def run(inputs: Inputs) -> Iterator[Row]:
     yield from _anchor_target_layer(inputs)
     batch = inputs.batch({}, 16)
-    yield _proposal_layer(batch, "TRAIN", 12_000, 2000, 25)
-    yield _proposal_layer(batch, "TEST", 6000, 300, 6)
+    yield time_proposal_layer(batch, "TRAIN", 12_000, 2000, 25)
+    yield time_proposal_layer(batch, "TEST", 6000, 300, 6)
     for kind in "clustered", "sparse":
         for count in 100, 300, 1000, 10_000, 100_000:
             yield _nms(kind, count)
@@ -61,7 +61,7 @@ def _anchor_target_layer(inputs: Inputs) -> Iterator[Row]:
     yield Row("layers.anchor_target_layer, dense, the default preset", default)
 
 
-def _proposal_layer(batch: Batch, mode: str, before: int, after: int, target: int) -> Row:
+def time_proposal_layer(batch: Batch, mode: str, before: int, after: int, target: int) -> Row:
     """The whole layer, beside lsnms's NMS alone on boxes that are already decoded, filtered and cut."""
     calls, candidates = [], []
     for n, ((scores, deltas),) in enumerate(batch.outputs):
@@ -83,11 +83,23 @@ def _proposal_layer(batch: Batch, mode: str, before: int, after: int, target: in
         return [lsnms.nms(boxes, scores, 0.7, 0.0) for boxes, scores in candidates]
 
     for rois, kept, (boxes, _) in zip(ours(), theirs(), candidates, strict=True):
-        np.testing.assert_allclose(rois[:, 1:], boxes[kept[:after]] - [0, 0, 1, 1], rtol=0, atol=1e-2)
+        _check_kept(rois[:, 1:], boxes[kept[:after]] - [0, 0, 1, 1])
     times = race([ours, theirs], len(calls))
     return Row(
         f"layers.proposal_layer, {before:,} to {after:,}", times[0], "lsnms, NMS alone", times[1], target
     )
+
+
+def _check_kept(ours: Array, theirs: Array) -> None:
+    """lsnms's IoU is float64 and the frameworks' float32, so they may part right on the threshold."""
+    shared = min(len(ours), len(theirs))
+    differing = np.flatnonzero(np.abs(ours[:shared] - theirs[:shared]).max(axis=1) > 1e-2)
+    if len(differing):
+        row = differing[0]
+        closest = layers.bbox_overlaps([ours[row], theirs[row]], ours[:row]).max(axis=1)
+        assert (abs(closest - 0.7) < 1e-6).any(), f"proposal {row} differs"
+    else:
+        assert len(ours) == len(theirs)
 
 
 def scattered_boxes(kind: str, count: int) -> Array:

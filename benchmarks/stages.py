@@ -21,14 +21,14 @@ CPU = kernels_for("cpu")
 
 
 def run(inputs: Inputs) -> Iterator[Row]:
-    yield _anchor_targets(inputs, "one level", ONE_LEVEL, 256, 40)
-    yield _anchor_targets(inputs, "FPN", FPN, 32, 200)
-    yield _anchor_targets(inputs, "the default preset", {}, 256, None)
+    yield time_anchor_targets(inputs, "one level", ONE_LEVEL, 256, 40)
+    yield time_anchor_targets(inputs, "FPN", FPN, 32, 200)
+    yield time_anchor_targets(inputs, "the default preset", {}, 256, None)
     batch = inputs.batch(FPN, 8)
-    yield _proposals("proposals, FPN", batch, 15)
+    yield time_proposals("proposals, FPN", batch, 15)
     rng = np.random.default_rng(0)
     noise = [[(_distinct(rng, scores), deltas) for scores, deltas in own] for own in batch.outputs]
-    yield _proposals("proposals, FPN, uniform-random scores", batch._replace(outputs=noise), 15)
+    yield time_proposals("proposals, FPN, uniform-random scores", batch._replace(outputs=noise), 15)
     yield _roi_targets(inputs.batch(ONE_LEVEL, 32))
 
 
@@ -38,7 +38,7 @@ def _distinct(rng: np.random.Generator, like: np.ndarray) -> np.ndarray:
     )
 
 
-def _anchor_targets(
+def time_anchor_targets(
     inputs: Inputs, name: str, settings: dict[str, Any], images: int, target: int | None
 ) -> Row:
     job, variants = inputs.variants(settings, images)
@@ -73,7 +73,7 @@ def propose(batch: Batch, maps: Any = None) -> Proposals:
     )
 
 
-def _proposals(work: str, batch: Batch, target: int) -> Row:
+def time_proposals(work: str, batch: Batch, target: int) -> Row:
     """Our time includes checking the maps for NaN, which torchvision does not do."""
     peer, tensors = peers.Torchvision(batch.job), peers.as_tensors(batch.variants, batch.grids)
     maps = [peers.channels_first(own, batch.job) for own in batch.outputs]

@@ -16,7 +16,7 @@ class Row(NamedTuple):
     target: float | None = None  # the least ratio that the project aims for
 
     def __str__(self) -> str:
-        line = f"{self.work:<58}{_duration(self.ours):>10}"
+        line = f"{self.work:<62}{_duration(self.ours):>10}"
         if self.theirs is None:
             return line
         ratio = self.theirs / self.ours
