@@ -26,7 +26,7 @@ import rpnprep.cli.summary, rpnprep.stages.shard
 from rpnprep.cli import main
 from rpnprep.kernels.cpu.nms import nms, np
 
-nms(np.zeros((1, 4), "f4"), np.zeros(1, "f4"), np.float32(1), np.float32(1))
+nms(np.zeros((1, 5), "f4"), 1.0, 1.0)
 for line in sys.stdin:
     if (child := os.fork()) == 0:
         left = int(line)
