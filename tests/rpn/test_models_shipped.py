@@ -126,7 +126,5 @@ run({str(data)!r}, {str(tmp_path / "folder")!r}, {settings})
 def test_builtin_recall_on_images_that_it_was_not_trained_on(shared, tmp_path):
     run(shared / "data/VOC2007", tmp_path, DEFAULT | {"data.split": "val_images"})
     loose, tight = recall(tmp_path, 0.5), recall(tmp_path, 0.7)
-    assert tight >= 0.70
-    assert (loose, tight) == pytest.approx((0.933, 0.749), abs=0.003)  # the figures in docs/models.md
-    if loose < 0.94:
-        pytest.xfail(f"recall at IoU 0.5 is {loose:.3f}, short of the aim of 0.94")
+    assert (loose >= 0.94, tight >= 0.70) == (True, True)
+    assert (loose, tight) == pytest.approx((0.954, 0.794), abs=0.003)  # the figures in docs/models.md
