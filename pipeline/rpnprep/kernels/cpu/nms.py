@@ -10,19 +10,20 @@ from rpnprep.kernels.cpu.nms_index import (
     Frame,
     Index,
     empty_index,
+    first_block,
     index_room,
     insert,
     next_suspect,
     place,
     reach,
-    start_search,
+    words_with_suspects,
 )
 from rpnprep.kernels.cpu.ranking import rank
 from rpnprep.kernels.interface import NO_LIMIT, Array, Real
 from rpnprep.kernels.jit import as_int, at, kernel, on_stack, step
 
 BOXES_PER_STRIP = 4096
-CHUNK = 64  # candidates, a multiple of 8; 32 to 128 time within 3% of each other on real maps
+CHUNK = 48  # candidates, a multiple of 8; on real maps, 128 is a third slower at 6,000 to 300
 INT64 = np.dtype(np.int64)
 
 Rule = tuple[Real, Real]  # the threshold, and the offset of a width
@@ -63,34 +64,45 @@ def _sift(
     """Set `work[0]` to which of `rows` some box of the index suppresses.
 
     One candidate's tests would be a chain of branches that cannot be predicted. So all take one step a
-    round, in loops that do not branch, and those that are settled drop out.
+    round, in loops that do not branch, and those that are settled drop out: here a block of the index a
+    round, and within that a suspect a round.
     """
-    hit, bins, blocks, words, tested, suspects, active = (
-        work[0],
-        work[1],
-        work[2],
-        work[3],
-        work[4],
-        work[5],
-        work[6],
-    )
+    hit, bins, blocks, standing = work[0], work[1], work[2], work[3]
     for n in range(len(rows)):
-        bins[n], active[n] = place(load(boxes, as_int(rows[n])), frame, rule[1]), n
-    for n in range(len(rows)):
-        blocks[n], words[n], tested[n] = start_search(index, levels[rows[n]] * strips, bins[n])
+        bins[n], hit[n], standing[n] = place(load(boxes, as_int(rows[n])), frame, rule[1]), 0, n
+        blocks[n] = first_block(levels[rows[n]] * strips, bins[n])
     count = len(rows)
+    while count:
+        _sift_blocks(boxes, rows, count, rule, index, work)
+        before, count = count, 0
+        for turn in range(before):
+            n = standing[at(count)] = standing[turn]
+            block = blocks[at(n)] = index.following[at(blocks[at(n)])]
+            count += (hit[at(n)] == 0) & (block != 0)
+
+
+@step
+def _sift_blocks(
+    boxes: Array, rows: Array, standing_count: int, rule: Rule, index: Index, work: Array
+) -> None:
+    """Test each standing candidate against the suspects in its present block, one a round."""
+    hit, bins, blocks, standing = work[0], work[1], work[2], work[3]
+    words, tested, suspects, active = work[4], work[5], work[6], work[7]
+    count = 0
+    for turn in range(standing_count):
+        n = active[at(count)] = standing[turn]
+        words[at(n)], tested[at(n)] = words_with_suspects(index, blocks[at(n)], bins[at(n)]), 0
+        count += words[at(n)] != 0
     while count:
         for turn in range(count):
             n = at(active[turn])
-            suspects[turn], search = next_suspect(index, bins[n], (blocks[n], words[n], tested[n]))
-            blocks[n], words[n], tested[n] = search
-        for turn in range(count):
-            n = at(active[turn])
-            hit[n] = exceeds(load(index.boxes, suspects[turn]), load(boxes, as_int(rows[n])), *rule)
+            suspects[turn], words[n], tested[n] = next_suspect(index, blocks[n], bins[n], words[n], tested[n])
         before, count = count, 0
         for turn in range(before):
             n = active[at(count)] = active[turn]
-            count += (hit[at(n)] == 0) & (blocks[at(n)] >= 0)
+            lost = exceeds(load(index.boxes, suspects[turn]), load(boxes, as_int(rows[at(n)])), *rule)
+            hit[at(n)] = lost
+            count += (not lost) & (words[at(n)] != 0)
 
 
 @step
@@ -125,7 +137,7 @@ def _suppress(
 ) -> int:
     """A chunk at a time: first against the boxes kept from earlier chunks, then among its own."""
     rule, index = (np.float32(threshold), np.float32(offset)), empty_index(groups, words, kept_boxes)
-    work, recent = on_stack(np.int64, (7, CHUNK)), on_stack(np.float32, (5, CHUNK))
+    work, recent = on_stack(np.int64, (8, CHUNK)), on_stack(np.float32, (5, CHUNK))
     recent[:] = ZERO  # _admit computes with whole vectors, and stray subnormal numbers would be slow
     frame, kept = _frame(boxes, order, strips, *rule), 0
     for start in range(0, len(order), CHUNK):

@@ -27,14 +27,11 @@ BLOCK = 64 * WORDS
 BLOCK_WORDS = 4 * BINS * WORDS
 
 Four = tuple[int, int, int, int]
-Search = tuple[
-    int, int, int
-]  # the block; its words with untested suspects; the tested ones of the first word
 
 
 class Index(NamedTuple):
     sets: Array  # (blocks, 4, BINS, WORDS), flat
-    boxes: Array  # one empty box, then (blocks, BLOCK, 4), flat
+    boxes: Array  # (blocks, BLOCK, 4), flat
     used: Array  # (blocks,) boxes in each; block g is the first of group g
     following: Array  # (blocks,) the next block of the chain, or 0
     last: Array  # (groups + 1,) the block that each group is filling; then the next free block
@@ -55,7 +52,7 @@ def index_room(groups: int, entries: int) -> tuple[Array, Array]:
     """The memory for `empty_index`."""
     blocks = groups + entries // BLOCK
     return np.zeros(blocks * (BLOCK_WORDS + 3) + WORDS + 1, np.int64), np.empty(
-        4 + blocks * BLOCK * 4, np.float32
+        blocks * BLOCK * 4, np.float32
     )
 
 
@@ -69,7 +66,6 @@ def empty_index(groups: int, words: Array, boxes: Array) -> Index:
     )
     for group in range(groups + 1):
         last[group] = group
-    store(boxes, 0, (0, 0, -1, -1))
     sets = words[3 * blocks + 1 :]
     return Index(sets[-as_int(sets.ctypes.data) % 64 // 8 :], boxes, used, following, last)
 
@@ -151,29 +147,23 @@ def _suspects(sets: Array, lines: Four, word: int) -> int:
 
 
 @step
-def start_search(index: Index, first_group: int, bins: int) -> Search:
-    block = first_group + (bins >> 24) // BINS
-    return block, shared_words(index.sets, _lines(block, bins)), 0
+def first_block(first_group: int, bins: int) -> int:
+    return first_group + (bins >> 24) // BINS
 
 
 @step
-def next_suspect(index: Index, bins: int, search: Search) -> tuple[int, Search]:
-    """A row of `index.boxes`, which is the empty box if this block has no suspect, and the search after it.
+def words_with_suspects(index: Index, block: int, bins: int) -> int:
+    return shared_words(index.sets, _lines(block, bins))
 
-    Nothing here branches. The search is over when its block is negative.
-    """
-    block, words, tested = search
-    word = lowest_bit(words) % WORDS
+
+@step
+def next_suspect(index: Index, block: int, bins: int, words: int, tested: int) -> tuple[int, int, int]:
+    """A row of `index.boxes`, then what is left of `words`, and the bits tested in the first of them."""
+    word = lowest_bit(words)
     suspects = _suspects(index.sets, _lines(block, bins), word) & ~tested
-    row = (1 + block * BLOCK + 64 * word + lowest_bit(suspects)) & -as_int(words != 0)
-
     more = -as_int(suspects & (suspects - 1) != 0)  # all ones while this word has other suspects
-    words, tested = words & ((words - 1) | more), (tested | (suspects & -suspects)) & more
-    following = index.following[at(block)]
-    next_words = shared_words(index.sets, _lines(following, bins))
-    done = -as_int(words == 0)  # all ones once this block has none
-    block = (block & ~done) | ((following - as_int(following == 0)) & done)
-    return row, (block, words | (next_words & done), tested)
+    row = block * BLOCK + 64 * word + lowest_bit(suspects)
+    return row, words & ((words - 1) | more), (tested | (suspects & -suspects)) & more
 
 
 @step
@@ -211,7 +201,7 @@ def insert(index: Index, first_group: int, box: Box, frame: Frame, threshold: Re
             index.last[-1] += 1
         slot = index.used[block]
         index.used[block] += 1
-        store(index.boxes, 1 + block * BLOCK + slot, box)
+        store(index.boxes, block * BLOCK + slot, box)
         word, bit = block * BLOCK_WORDS + (slot >> 6), 1 << (slot & 63)
         _set(index.sets, word, (max(left - strip * BINS, 0), min(right - strip * BINS, BINS - 1)), bit)
         _set(index.sets, word + BINS * WORDS, ys, bit)
