@@ -33,7 +33,7 @@ def _duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
-def race(works: Sequence[Work], items: int = 1, rounds: int = 5, least: float = 0.1) -> list[float]:
+def race(works: Sequence[Work], items: int = 1, rounds: int = 15, least: float = 0.05) -> list[float]:
     """Median seconds an item for each of `works`, which are warmed up and then take turns.
 
     A turn repeats its work for at least `least` seconds.
