@@ -137,12 +137,19 @@ def _anchor(base: Array, planes: Array, index: int) -> Box:
 @step
 def _own_best(anchor: Box, boxes: Array, offset: Real) -> int:
     """The first best object of a claimed anchor. It need not have visited: its IoU may be low."""
-    best, best_gt = type(offset)(0), 0
-    for gt in range(len(boxes) // 4):
-        overlap = iou(anchor, load(boxes, gt), offset)
-        if overlap > best:
-            best, best_gt = overlap, gt
+    # IoUs order as their bits do. Two reductions of integers vectorise, which a crowded image needs.
+    count = len(boxes) // 4
+    best, best_gt = 0, count
+    for gt in range(count):
+        best = max(best, _iou_bits(anchor, load(boxes, gt), offset))
+    for gt in range(count):
+        best_gt = min(best_gt, gt if _iou_bits(anchor, load(boxes, gt), offset) == best else count)
     return best_gt
+
+
+@step
+def _iou_bits(a: Box, b: Box, offset: Real) -> int:
+    return as_int(np.float64(iou(a, b, offset)).view(np.int64))
 
 
 @step
