@@ -41,7 +41,7 @@ def run(inputs: Inputs, scale: Scale) -> Iterator[Row]:
         yield _anchor_targets(inputs, name, settings, scale)
         yield from _proposals(name, _repeated(inputs.batch(settings, 32), scale.map_anchors), scale)
     yield _nms(inputs.batch(ONE_LEVEL, 1), scale)
-    yield gpu_jobs.from_maps(inputs, scale.map_images, scale.peer_device)
+    yield from gpu_jobs.from_maps(inputs, scale.map_images, scale.peer_device)
     yield gpu_jobs.from_a_model(inputs, scale.model_images, scale.peer_device)
 
 

@@ -1,6 +1,7 @@
 """The whole command with GPU tasks, beside `--device cpu` on all of the same machine's cores."""
 
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 import torchvision
@@ -13,14 +14,15 @@ from rpnprep.datasets.sample import draw_sample
 MODEL = "fasterrcnn_resnet50_fpn"
 
 
-def from_maps(inputs: Inputs, images: int, device: str) -> Row:
-    def job(data: Any, maps: Any, device: str) -> tuple[float, dict[str, Any]]:
-        return fresh(inputs.scratch / "job", "--data", data, "--rpn", maps, device=device)
+def from_maps(inputs: Inputs, images: int, device: str) -> Iterator[Row]:
+    def seconds(data: Path, maps: Path, device: str) -> float:
+        return fresh(inputs.scratch / "job", "--data", data, "--rpn", maps, device=device)[0]
 
     for each in device, "cpu":  # compiles the kernels
-        job(*inputs.with_maps(min(images, 32)), each)
-    (time, _), (cpu_time, _) = (job(*inputs.linked(images), each) for each in (device, "cpu"))
-    return _row("map files", images, time, cpu_time)
+        seconds(*inputs.with_maps(min(images, 32)), each)
+    cpu_time = seconds(*inputs.linked(images), "cpu")
+    for each in device, "auto":
+        yield _row(f"map files, {each}", images, seconds(*inputs.linked(images), each), cpu_time)
 
 
 def from_a_model(inputs: Inputs, images: int, device: str) -> Row:
@@ -38,7 +40,7 @@ def from_a_model(inputs: Inputs, images: int, device: str) -> Row:
 
 def _row(source: str, images: int, time: float, cpu_time: float) -> Row:
     return Row(
-        f"whole job, {images:,} images from {source}, {images / time:,.0f} a second",
+        f"job, {images:,} images, {source}: {images / time:,.0f} a second",
         time,
         "--device cpu",
         cpu_time,

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -65,8 +66,24 @@ def test_gpu_shares(workers, gpus, share):
     assert (placement.device, placement.gpu_share) == ("cuda", share)
 
 
+@pytest.mark.parametrize(
+    ("settings", "shards", "model_on_gpu", "expected"),
+    [
+        ({}, 100, False, "4 workers, on 1 GPU (cuda), and 12 on the CPU"),
+        ({}, 6, False, "4 workers, on 1 GPU (cuda), and 2 on the CPU"),
+        ({}, 100, True, "4 workers, on 1 GPU (cuda)"),
+        ({"device": "cuda"}, 100, False, "4 workers, on 1 GPU (cuda)"),
+        ({"workers": 2}, 100, False, "2 workers, on 1 GPU (cuda)"),
+        ({"device": "cpu"}, 100, False, "16 workers, on the CPU"),
+    ],
+)
+def test_spare_cores_work_beside_a_gpu_where_they_give_the_same(settings, shards, model_on_gpu, expected):
+    source = SimpleNamespace(can_use_gpu=lambda: model_on_gpu)
+    assert str(place_on(Run(**settings), 16, 1, shards, source)) == f"on Ray, {expected}"
+
+
 def test_a_cluster_without_gpus():
-    assert place_on(Run(), cpus=6, gpus=0, shards=100) == ("cpu", 6, 0)
+    assert place_on(Run(), cpus=6, gpus=0, shards=100) == ("cpu", 6, 0, 0)
     with pytest.raises(UsageError, match="has none"):
         place_on(Run(device="cuda", address="head:6379"), cpus=6, gpus=0, shards=100)
 
@@ -80,7 +97,7 @@ from rpnprep.config.job import Run
 from rpnprep.executor import on_ray
 from rpnprep.executor.placement import place_on
 
-def where(task):
+def where(task, device):
     time.sleep(0.5)
     return os.environ["CUDA_VISIBLE_DEVICES"], os.getpid()
 
@@ -90,6 +107,30 @@ print(sorted({gpu for gpu, _ in seen}), len({process for _, process in seen}) <=
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.strip() == "['0', '1'] True", done.stderr
+
+
+@pytest.mark.full
+def test_cpu_tasks_run_beside_gpu_tasks_in_processes_of_their_own():
+    """Otherwise every process would come to hold a CUDA context."""
+    script = """
+import os, time
+from types import SimpleNamespace
+from rpnprep.executor import on_ray
+from rpnprep.executor.placement import Placement
+
+def where(task, device):
+    import ray
+    time.sleep(0.1 + task.number % 3 / 10)
+    return task.number, device, len(ray.get_gpu_ids()), os.getpid()
+
+with on_ray.local_cluster(Placement("cuda", 2, 1, 2)) as placement:
+    seen = list(on_ray.run_on_ray((SimpleNamespace(number=n) for n in range(80)), placement, 4, where))
+assert sorted(each[0] for each in seen) == list(range(80))
+cpu, cuda = ({each[3] for each in seen if each[1] == device} for device in ("cpu", "cuda"))
+print(sorted({each[1:3] for each in seen}), cpu & cuda, len(cuda))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.strip() == "[('cpu', 0), ('cuda', 1)] set() 2", done.stderr
 
 
 @pytest.fixture

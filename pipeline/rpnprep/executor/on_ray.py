@@ -1,16 +1,17 @@
 """Run tasks on Ray, a bounded number at a time."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from rpnprep.config.job import Run
 from rpnprep.errors import OutputError, RpnprepError, UsageError
 from rpnprep.executor.local_ray import start_local_ray
 from rpnprep.executor.placement import Placement, place_on
 from rpnprep.executor.task import Result, Task, run_task
+from rpnprep.planner.plan import Plan
 
 RETRIES = 3  # after a lost worker or node. Errors that a task raises are never retried.
 QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
@@ -19,14 +20,15 @@ QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 @contextmanager
 def local_cluster(placement: Placement) -> Iterator[Placement]:
     with _connected():
-        start_local_ray(placement.workers, placement.gpus, **QUIET)
+        start_local_ray(placement.all_workers, placement.gpus, **QUIET)
         yield placement
 
 
 @contextmanager
-def existing_cluster(settings: Run, shards: int) -> Iterator[Placement]:
+def existing_cluster(plan: Plan) -> Iterator[Placement]:
     import ray
 
+    settings = plan.recipe.job.run
     if settings.address == "local":  # Ray's word for "start a new one", which would skip our precautions
         raise UsageError("--address takes a running cluster; leave it out for a local Ray")
     with _connected():
@@ -35,7 +37,8 @@ def existing_cluster(settings: Run, shards: int) -> Iterator[Placement]:
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise UsageError(f"cannot join the Ray cluster at {settings.address}: {error}") from None
         resources = ray.cluster_resources()
-        yield place_on(settings, int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), shards)
+        cpus, gpus = (int(resources.get(name, 0)) for name in ("CPU", "GPU"))
+        yield place_on(settings, cpus, gpus, len(plan.work), plan.recipe.source)
 
 
 @contextmanager
@@ -49,22 +52,35 @@ def _connected() -> Iterator[None]:
 
 
 def run_on_ray(
-    tasks: Iterable[Task], placement: Placement, at_once: int, function: Callable[[Task], Result] = run_task
+    tasks: Iterable[Task],
+    placement: Placement,
+    at_once: int,
+    function: Callable[[Task, str], Result] = run_task,
 ) -> Iterator[Result]:
-    """Results in the order they finish."""
+    """Results in the order they finish. `at_once` bounds the tasks sent to the placement's device."""
     import ray
 
     # Ray ends a GPU task's process by default, which would load the kernels and the model for each shard.
-    remote = ray.remote(num_cpus=1, num_gpus=placement.gpu_share, max_calls=0, max_retries=RETRIES)(function)
+    remotes = {
+        device: ray.remote(num_cpus=1, num_gpus=share, max_calls=0, max_retries=RETRIES)(function)
+        for device, share in (("cpu", 0), ("cuda", placement.gpu_share))
+    }
+    # Every worker gets a task before any is queued. None is queued for the CPU, to take a GPU task's core.
+    first = min(placement.workers, at_once)
+    free = deque(
+        [placement.device] * first + ["cpu"] * placement.cpu_workers + [placement.device] * (at_once - first)
+    )
     waiting = iter(tasks)
-    running: dict[Any, int] = {}
+    running: dict[Any, tuple[int, str]] = {}
     while True:
-        for task in islice(waiting, at_once - len(running)):
-            running[remote.remote(task)] = task.number
+        for task in islice(waiting, len(free)):
+            device = free.popleft()
+            running[remotes[device].remote(task, device)] = task.number, device
         if not running:
             return
         (done,), _ = ray.wait(list(running))
-        number = running.pop(done)
+        number, device = running.pop(done)
+        free.append(device)
         try:
             result = ray.get(done)
         except ray.exceptions.RayTaskError as error:

@@ -36,7 +36,7 @@ def run_plan(
         plan.recipe.source.prepare()
     with ExitStack() as stack:
         if plan.work and settings.address:  # first, so that a wrong address leaves nothing behind
-            outcome.placement = stack.enter_context(on_ray.existing_cluster(settings, len(plan.work)))
+            outcome.placement = stack.enter_context(on_ray.existing_cluster(plan))
         elif plan.work:
             outcome.placement = place_locally(plan)
         check_lock = stack.enter_context(lock.locked(location))
@@ -65,13 +65,12 @@ def run_plan(
 def _results(plan: Plan, placement: Placement) -> Generator[Result, None, None]:
     def task(state: ShardState) -> Task:
         stored = {} if plan.replace else {stage: counts["rows"] for stage, counts in state.counts.items()}
-        recipe = plan.recipe._replace(device=placement.device)
-        return Task(recipe, plan.location, state.number, state.entries, tuple(state.stale), stored)
+        return Task(plan.recipe, plan.location, state.number, state.entries, tuple(state.stale), stored)
 
     tasks, settings = map(task, plan.work), plan.recipe.job.run
     queued = 2 * placement.workers  # so that no worker waits for the driver
     if not placement.workers:
-        yield from map(run_task, tasks)
+        yield from (run_task(task, placement.device) for task in tasks)
     elif settings.address:  # on a larger cluster, only this bound holds a run to --workers
         yield from on_ray.run_on_ray(tasks, placement, settings.workers or queued)
     else:

@@ -38,12 +38,12 @@ class Result(NamedTuple):
     failure: str | None = None
 
 
-def run_task(task: Task) -> Result:
+def run_task(task: Task, device: str) -> Result:
     """Raises OutputError if the output cannot be written, since then no other shard can be either."""
     _keep_freed_memory()
     result = Result(task.number, {}, {}, {"writing": 0.0})
     try:
-        _compute_and_write(task, result)
+        _compute_and_write(task._replace(recipe=task.recipe._replace(device=device)), result)
     except Damaged as error:
         return result._replace(failure=str(error))
     except OutputError:

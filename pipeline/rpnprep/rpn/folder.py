@@ -40,6 +40,9 @@ class MapsFolder:
             f"{f'{short_side}/' if self.by_side else ''}{entry.image_id}{'.flipped' if flipped else ''}.npz"
         )
 
+    def can_use_gpu(self) -> bool:
+        return False
+
     def prepare(self) -> None:
         """Each file is checked as it is read."""
 

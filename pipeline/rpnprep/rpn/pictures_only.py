@@ -22,6 +22,9 @@ class PicturesOnly:
     def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str | None:
         return entry.picture
 
+    def can_use_gpu(self) -> bool:
+        return False
+
     def prepare(self) -> None:
         """There is nothing to load."""
 

@@ -41,6 +41,9 @@ class Source(Protocol):
     def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str | None:
         """The one file that a variant's maps are made from. The stage reads it, and fingerprints it."""
 
+    def can_use_gpu(self) -> bool:
+        """Whether a GPU task would make the maps on its GPU, and so round them otherwise than a CPU task."""
+
     def prepare(self) -> None:
         """The costly checks, made once before any maps are asked for. Raises UsageError."""
 

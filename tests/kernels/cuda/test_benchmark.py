@@ -19,4 +19,4 @@ def test_the_gpu_benchmark_runs_and_its_outputs_agree(cupy, tmp_path):
     )
     rows = list(gpu.run(inputs.Inputs(tmp_path, tmp_path / "small"), scale))
     assert [row.target for row in rows if row.target] == [30, 30, 0.5, 30, 30, 0.5, 2]
-    assert "12,000 boxes" in str(rows[-3])
+    assert "12,000 boxes" in str(rows[-4])

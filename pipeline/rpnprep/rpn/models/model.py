@@ -34,6 +34,9 @@ class Model(ABC):
     def load(self, device: str) -> Network:
         """The network takes a batch of `feed`'s pictures."""
 
+    def can_use_gpu(self) -> bool:
+        return True
+
     def feed(self, request: Request) -> Array:
         """A (3, padded height, padded width) float32 picture. Raises Rejection."""
         pixels = load_picture(request.content, request.orientation, request.flipped, request.resized)

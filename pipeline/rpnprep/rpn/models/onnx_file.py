@@ -31,17 +31,29 @@ class OnnxFile(Model):
     def digest(self) -> str:
         return files_digest(self.path, *(self.path.parent / name for name in _external_files(self.path)))
 
+    def can_use_gpu(self) -> bool:
+        return has_cuda()
+
     def load(self, device: str) -> Network:
         return OnnxNetwork(self.path, device, {})
+
+
+def _onnxruntime() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or it reports to its makers; this is read on import
+    import onnxruntime
+
+    return onnxruntime
+
+
+def has_cuda() -> bool:
+    return CUDA[0] in _onnxruntime().get_available_providers()
 
 
 class OnnxNetwork:
     """`weights` stand in, by name, for those that the file leaves out."""
 
     def __init__(self, path: Path, device: str, weights: Mapping[str, Array]) -> None:
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or it reports to its makers; this is read on import
-        import onnxruntime
-
+        onnxruntime = _onnxruntime()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # errors are raised, so they need not be printed too
         threads = os.environ.get("OMP_NUM_THREADS", "")  # Ray sets it to a task's cores; 0 is every core
@@ -49,7 +61,7 @@ class OnnxNetwork:
         # Kept, because the session borrows their memory.
         self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(each) for each in weights.values()]
         options.add_external_initializers(list(weights), self._weights)
-        on_gpu = device == "cuda" and CUDA[0] in onnxruntime.get_available_providers()
+        on_gpu = device == "cuda" and has_cuda()
         self._session = onnxruntime.InferenceSession(path, options, [CUDA, CPU] if on_gpu else [CPU])
         self._input, self._outputs = _input(self._session, path), _output_names(self._session, path)
 

@@ -57,6 +57,9 @@ class ModelSource:
     def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str | None:
         return entry.picture
 
+    def can_use_gpu(self) -> bool:
+        return self.model.can_use_gpu()
+
     def prepare(self) -> None:
         """Load the model, and run it on one picture."""
         content = io.BytesIO()

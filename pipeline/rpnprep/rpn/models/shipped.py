@@ -10,7 +10,7 @@ from rpnprep.config.rpn import Rpn
 from rpnprep.kernels.interface import Array
 from rpnprep.rpn.models import backbone
 from rpnprep.rpn.models.model import Model, Network, Outputs, files_digest
-from rpnprep.rpn.models.onnx_file import OnnxNetwork
+from rpnprep.rpn.models.onnx_file import OnnxNetwork, has_cuda
 
 WEIGHTS = Path(__file__).parent / "weights"
 BUILTIN, SAMPLE = WEIGHTS / "builtin.onnx", WEIGHTS / "sample.onnx"
@@ -29,6 +29,9 @@ class Shipped(Model):
 
     def digest(self) -> str:
         return files_digest(self.path) + (backbone.SHA256 if self.path == BUILTIN else "")
+
+    def can_use_gpu(self) -> bool:
+        return has_cuda()
 
     def load(self, device: str) -> Network:
         published = backbone.backbone_weights(self.backbone_dir) if self.path == BUILTIN else {}
