@@ -1,5 +1,7 @@
 """The `rpnprep` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -27,6 +29,7 @@ app.command()(download.download)
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Python's last search for garbage would be a tenth of a short run
     try:
         app(prog_name="rpnprep")
     except RpnprepError as error:
