@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -207,3 +210,24 @@ def test_cupy_in_cupy_out(cupy):
         ):
             assert isinstance(ours, cupy.ndarray)
             assert_allclose(ours.get(), expected, rtol=2e-7)
+
+
+def test_threads_may_make_their_first_calls_at_once():
+    """Numba fills its registries on first use, and a second thread must not find them half full."""
+    script = """
+import sys, threading
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+import rpnprep.kernels.cpu
+from rpnprep import layers
+
+def labels(delay):
+    threading.Event().wait(delay)
+    arguments = np.zeros((1, 20, 20, 18)), [[60, 60, 200, 200, 1]], None, None, [[320, 320, 1]]
+    return layers.anchor_target_layer(*arguments, seed=0)[0].tobytes()
+
+sys.setswitchinterval(1e-5)
+print(len(set(ThreadPoolExecutor(8).map(labels, np.arange(8) / 100))))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "1\n", done.stderr

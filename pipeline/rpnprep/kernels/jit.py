@@ -10,6 +10,7 @@ import numpy as np
 import xxhash
 from filelock import FileLock
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from rpnprep.cache import cache_dir
@@ -45,9 +46,10 @@ def kernel(function: Function) -> Function:
 
     def in_turn(signature: Any) -> Any:
         """Of workers that start together, the first compiles and the others load its result."""
-        dispatcher.targetctx.refresh()  # Numba's own slow start-up, which needs no turn
-        with FileLock(_CACHE / f"{function.__module__}.{function.__name__}.lock"):
-            return compile_or_load(signature)
+        with global_compiler_lock:  # first, as Numba's start-up is not safe among threads
+            dispatcher.targetctx.refresh()  # that start-up is slow, and needs no turn
+            with FileLock(_CACHE / f"{function.__module__}.{function.__name__}.lock"):
+                return compile_or_load(signature)
 
     if os.access(_CACHE, os.W_OK):
         dispatcher.compile = in_turn
