@@ -36,7 +36,7 @@ class HostMaps:
         self.table = table = np.empty((len(levels), FIELDS), np.int64)
         for row, (scores, deltas) in enumerate(levels):
             _describe(scores, deltas, table, row)
-        for row in np.flatnonzero((table[:, STRIDES] % FLOAT_BYTES).any(axis=1)):  # as in a packed record
+        for row in np.flatnonzero((table[:, STRIDES] % FLOAT_BYTES).any(axis=1)).tolist():  # packed records
             levels[row] = scores, deltas = LevelMaps(*map(np.ascontiguousarray, levels[row]))
             _describe(scores, deltas, table, row)
         self._levels = levels
