@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -138,7 +139,10 @@ def underway(tmp_path):
     """A run on Ray that has written a few of its many shards."""
     space = Workspace(tmp_path, images=200, settings={"output.shard_size": 1})
     arguments = [*COMMAND, "run", *space.arguments("--workers", 2, "--device", "cpu")]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, start_new_session=True) as driver:
+    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+    with subprocess.Popen(
+        arguments, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=as_in_a_terminal
+    ) as driver:
         wait_until(lambda: len(list(space.out.glob("roi_targets/*"))) >= 3)
         yield space, driver, descendants(driver.pid)
         driver.kill()
