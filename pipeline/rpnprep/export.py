@@ -13,7 +13,7 @@ from rpnprep.datasets.formats import coco
 from rpnprep.errors import UsageError
 from rpnprep.kernels.interface import Array
 from rpnprep.reader import Reader, Record
-from rpnprep.saving import check_destination, save
+from rpnprep.saving import SIGNATURE, check_destination, save
 
 
 class Exported(NamedTuple):
@@ -51,6 +51,7 @@ def export_proposals(
     if format == "mmdet":
         ordered = _with_pictures(ordered, reader)
     content = io.BytesIO()
+    content.write(pickle.UNICODE + f"{SIGNATURE}\n".encode() + pickle.POP)  # loading discards it
     _PortablePickler(content, protocol=4).dump(
         _detectron2(ordered, reader.job) if format == "detectron2" else _mmdet(ordered, reader.data_root)
     )

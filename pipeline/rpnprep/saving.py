@@ -12,10 +12,8 @@ from rpnprep.errors import OutputError, UsageError
 from rpnprep.store.location import PRIVATE
 from rpnprep.store.tables import TABLES
 
-SIGNATURE = "Made by rpnprep"
-# How our files begin. An export has no room for a signature, so it is known by its pickle's first keys.
-OURS = re.compile(SIGNATURE.encode() + rb"|\A\x80\x04.*\x8c(\x03ids|\x06bboxes)", re.DOTALL)
-HEAD_BYTES = 600
+SIGNATURE = "Made by rpnprep"  # within the first HEAD_BYTES of each file
+HEAD_BYTES = 256
 
 
 def safe_name(text: str) -> str:
@@ -61,4 +59,4 @@ def encode_png(picture: Image.Image) -> bytes:
 def _replaceable(file: Path) -> bool:
     with file.open("rb") as stream:
         head = stream.read(HEAD_BYTES)
-    return not head or OURS.search(head) is not None
+    return not head or SIGNATURE.encode() in head

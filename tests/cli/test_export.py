@@ -78,13 +78,13 @@ def test_only_an_earlier_export_is_replaced(space, cli):
     space.run()
     for format in "mmdet", "detectron2", "mmdet":
         assert ("ids" in exported(cli, space.out, format)) == (format == "detectron2")
-    (space.folder / "notes.pkl").write_bytes(pickle.dumps({"mine": 1}, protocol=4))
+    (space.folder / "notes.pkl").write_bytes(pickle.dumps({"ids": [1]}, protocol=4))
     before = tables(space.out)
     for file in "notes.pkl", "out/proposals/p.pkl", "out/proposals/shard-00000.parquet":
         assert cli("export", space.out, "--format", "mmdet", "--to", space.folder / file)[0] == 2
     assert (tables(space.out), pickle.loads((space.folder / "notes.pkl").read_bytes())) == (
         before,
-        {"mine": 1},
+        {"ids": [1]},
     )
 
 
