@@ -12,8 +12,8 @@ __all__ = ["RawModule", "asarray", "asnumpy", "empty", "ndarray", "zeros"]
 __version__ = "host stand-in"
 
 NUMPY_FUNCTIONS = (
-    "arange ascontiguousarray broadcast_to clip concatenate full hstack isfinite maximum minimum ones stack "
-    "vstack where zeros_like"
+    "arange ascontiguousarray broadcast_to clip concatenate full hstack isfinite maximum minimum ones sqrt "
+    "stack vstack where zeros_like"
 )
 
 cuda = SimpleNamespace(

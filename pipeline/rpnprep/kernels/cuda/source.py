@@ -10,6 +10,7 @@ SORT_THREADS = 512
 TILE = 2048  # keys that one block sorts: an FPN level's top 2,000 fit
 FILTER_THREADS = 256
 SLAB = 1024  # NMS candidates that are settled together, one thread each
+CONV_PIXELS, CONV_CHANNELS = 4, 8  # the outputs of a convolution that one thread keeps in registers
 
 # Results must not depend on fused arithmetic. Division is IEEE by default.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -21,6 +22,8 @@ _SIZES = {
     "TILE": TILE,
     "FILTER_THREADS": FILTER_THREADS,
     "SLAB": SLAB,
+    "CONV_PIXELS": CONV_PIXELS,
+    "CONV_CHANNELS": CONV_CHANNELS,
 }
 _INCLUDE = re.compile(r'#include "(.+)"')
 

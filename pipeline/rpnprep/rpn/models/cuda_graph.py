@@ -1,0 +1,130 @@
+"""Run the built-in RPN's ONNX graph on our own CUDA kernels.
+
+onnxruntime's GPU build cannot be installed beside its CPU build, and needs gigabytes of libraries. This
+needs only what the other kernels do. It knows the operators as `examples.ship` writes them, and no others.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import partial
+from operator import add, mul
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+import onnx
+
+from rpnprep.kernels.cuda import network
+from rpnprep.kernels.cuda.memory import reporting_memory_errors
+from rpnprep.kernels.interface import Array, DeviceArray
+
+ACTIVATIONS = {"Relu": network.RELU, "HardSigmoid": network.HARD_SIGMOID, "HardSwish": network.HARD_SWISH}
+
+
+class Step(NamedTuple):
+    function: Callable[..., Any]
+    inputs: list[str]
+    output: str
+
+
+class CudaGraph:
+    """`weights` stand in, by name, for those that the file leaves out."""
+
+    def __init__(self, path: Path, weights: Mapping[str, Array]) -> None:
+        graph = onnx.load(path, load_external_data=False).graph
+        own = (each for each in graph.initializer if each.name not in weights)
+        self._constants = {"": None, **weights} | {each.name: onnx.numpy_helper.to_array(each) for each in own}
+        self._input, self._outputs = graph.input[0].name, [each.name for each in graph.output]
+        self._steps: list[Step] = []
+        nodes, uses = list(graph.node), Counter(name for node in graph.node for name in node.input)
+        only_user = {name: node for node in nodes for name in node.input if uses[name] == 1}
+        while nodes:
+            node = nodes.pop(0)
+            if node.op_type == "Conv":
+                step, fused = self._convolution(node, only_user)
+                self._steps.append(step)
+                nodes = [each for each in nodes if each.output[0] not in fused]
+            else:
+                self._add(node)
+        self._last_use = {name: step.output for step in self._steps for name in step.inputs}
+
+    @reporting_memory_errors
+    def __call__(self, pictures: Array) -> list[Array]:
+        """The outputs, on the host."""
+        values = {self._input: cupy.asarray(pictures)}
+        for function, inputs, output in self._steps:
+            values[output] = function(*(values.get(name, self._constants.get(name)) for name in inputs))
+            for name in inputs:
+                if self._last_use[name] == output:
+                    values.pop(name, None)
+        return [values[name].get() for name in self._outputs]
+
+    def _add(self, node: onnx.NodeProto) -> None:
+        """A node whose inputs are all constants becomes one itself."""
+        inputs, output = list(node.input), node.output[0]
+        function = partial(OPERATORS[node.op_type], **_attributes(node))
+        if self._constants.keys() >= set(inputs):
+            self._constants[output] = function(*(self._constants[name] for name in inputs))
+            return
+        self._steps.append(Step(function, inputs, output))
+        if node.op_type in ("Add", "Mul"):
+            for name in self._constants.keys() & inputs:
+                self._constants[name] = cupy.asarray(self._constants[name])
+
+    def _convolution(
+        self, node: onnx.NodeProto, only_user: Mapping[str, onnx.NodeProto]
+    ) -> tuple[Step, set[str]]:
+        """With the batch norm and activation that follow it, if any; and the outputs of those."""
+        weights, *given = (self._constants[name].astype(np.float64) for name in node.input[1:])
+        bias, settings = given[0] if given else np.zeros(len(weights)), _attributes(node)
+        layer = network.Convolution(
+            *(settings[name][0] for name in ("kernel_shape", "strides", "pads", "dilations"))
+        )
+        outputs = [node.output[0]]
+        if (norm := only_user.get(outputs[-1])) and norm.op_type == "BatchNormalization":
+            scale, shift, mean, variance = (self._constants[name] for name in norm.input[1:])
+            factor = scale / np.sqrt(variance.astype(np.float64) + _attributes(norm)["epsilon"])
+            weights, bias = weights * factor[:, None, None, None], (bias - mean) * factor + shift
+            outputs.append(norm.output[0])
+        if (activation := only_user.get(outputs[-1])) and activation.op_type in ACTIVATIONS:
+            layer = layer._replace(activation=ACTIVATIONS[activation.op_type])
+            outputs.append(activation.output[0])
+        convolve = network.ConvLayer(layer, weights, bias, depthwise=settings["group"] > 1)
+        return Step(convolve, [node.input[0]], outputs[-1]), set(outputs[1:])
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+
+
+def _normalize(values: DeviceArray, ones: Array, zeros: Array, epsilon: float) -> DeviceArray:
+    """The first half of a group norm. Its scale and shift follow as nodes of their own."""
+    centred = values - network.average(values)
+    return centred / cupy.sqrt(network.average(centred * centred) + np.float32(epsilon))
+
+
+def _reshape(values: DeviceArray, shape: Array, allowzero: int) -> DeviceArray:
+    return values.reshape([side or values.shape[axis] for axis, side in enumerate(shape.tolist())])
+
+
+def _slice(values: DeviceArray, start: Array, stop: Array, axis: Array, step: Array) -> DeviceArray:
+    return values[(slice(None),) * axis.item() + (slice(start.item(), stop.item(), step.item()),)]
+
+
+# Pictures and features are on the device. Shapes, and what is computed from them, stay on the host.
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "Add": add,
+    "Mul": mul,
+    "Relu": lambda values: cupy.maximum(values, np.float32(0)),
+    "ReduceMean": lambda values, **over_the_plane: network.average(values),
+    "InstanceNormalization": _normalize,
+    "Resize": lambda values, *twice, **bilinear: network.double_size(values),
+    "Reshape": _reshape,
+    "Slice": _slice,
+    "Constant": lambda value: onnx.numpy_helper.to_array(value),
+    "Shape": lambda values: np.array(values.shape),
+    "Gather": np.take,
+    "Unsqueeze": lambda values, axes: np.expand_dims(values, axes.tolist()),
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+}
