@@ -3,15 +3,23 @@ PYTHON ?= python3
 DATASET ?= voc
 BIN := .venv/bin
 
-# The CuPy extra that matches the NVIDIA driver, if there is one.
-CUDA_EXTRA = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *(12).*/[cuda12]/p; s/.*CUDA (UMD )?Version: *(1[3-9]).*/[cuda13]/p')
+# The CuPy extra that fits the NVIDIA driver and cards, if there are any. CUDA 13 needs compute capability 7.5.
+DRIVER = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *(1[2-9]|[2-9][0-9]).*/\2/p' | head -n 1)
+OLD_CARDS = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | awk '$$1 + 0 > 0 && $$1 < 7.5')
+CUDA = $(if $(DRIVER),cuda$(if $(filter 12,$(DRIVER))$(OLD_CARDS),12,13))
+# $(call install,EXTRA). The CUDA extra is always asked for too, or torch would replace what CuPy needs.
+# torch 2.10 is the last whose default build is for CUDA 12.
+comma := ,
+extras = $(subst $() ,$(comma),$(strip $(CUDA) $1))
+install = $(BIN)/python -m pip install --quiet --editable '.$(if $(extras),[$(extras)])' \
+	$(if $(and $(filter cuda12,$(CUDA)),$(filter bench train,$1)),'torch<2.11')
 
 # $(call quoted,NAME) is a variable's text as one shell word, with nothing in it expanded.
 quoted = '$(subst ','\'',$(value $1))'
 # $(call option,--flag,NAME) and $(call flag,--flag,NAME) are empty unless NAME is set on make's command line.
 given = $(if $(filter command line,$(origin $1)),$(value $1))
 option = $(if $(call given,$2),$1=$(call quoted,$2))
-flag = $(if $(filter-out 0 no false,$(call given,$2)),$1)
+flag = $(if $(filter 1 y Y yes Yes YES on On ON true True TRUE,$(call given,$2)),$1)
 unexport DATASET DATA SPLIT OUT RPN PRESET DEVICE WORKERS ADDRESS SHARDS EPOCHS
 
 # What `make download` fetched is the default data of the voc job.
@@ -26,7 +34,7 @@ precompute: .venv/.installed
 		$(call option,--split,SPLIT) $(call option,--out,OUT) $(call option,--rpn,RPN) \
 		$(call option,--preset,PRESET) $(call option,--device,DEVICE) $(call option,--workers,WORKERS) \
 		$(call option,--address,ADDRESS) $(call option,--shards,SHARDS) \
-		$(call flag,--force,FORCE) $(call flag,--replace,REPLACE) $(ARGS)
+		$(call flag,--force,FORCE) $(call flag,--replace,REPLACE) $(call flag,--verbose,VERBOSE) $(ARGS)
 
 download: .venv/.installed
 	@$(BIN)/rpnprep download voc
@@ -60,7 +68,9 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(call option,--data,DATA) $(call option,--maps,MAPS) \
 		$(call option,--fpn-maps,FPN_MAPS) $(ARGS)
 
-# It looks for the GPU before it installs torch. The sanitizer needs CuPy's pool off, which test_memory.py tests.
+# It looks for the GPU before it installs torch, and RPNPREP_TEST_GPU keeps the tests off the host stand-in.
+# The sanitizer needs CuPy's pool off, which test_memory.py tests.
+gpu-check: export RPNPREP_TEST_GPU = 1
 gpu-check: .venv/.installed
 	@$(BIN)/python -c 'from rpnprep.kernels.cuda import why_no_gpu as why; exit(f"No GPU to check: {why()}" if why() else 0)'
 	@$(MAKE) --no-print-directory .venv/.test .venv/.bench
@@ -76,10 +86,10 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.$(CUDA_EXTRA)'
+	$(call install)
 	@touch $@
 
 # .venv/.NAME: the extra NAME is installed.
 .venv/.%: .venv/.installed
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(call install,$*)
 	@touch $@

@@ -32,6 +32,7 @@ class Scale(NamedTuple):
     anchor_images: int = 256  # in a batch
     map_anchors: int = MAP_ANCHORS["cuda"]  # in a batch of maps, as in a job
     map_images: int = 30_000  # in a whole job
+    builtin_images: int = 5_000
     model_images: int = 200
     rounds: int = 5
 
@@ -42,6 +43,7 @@ def run(inputs: Inputs, scale: Scale) -> Iterator[Row]:
         yield from _proposals(name, _repeated(inputs.batch(settings, 32), scale.map_anchors), scale)
     yield _nms(inputs.batch(ONE_LEVEL, 1), scale)
     yield from gpu_jobs.from_maps(inputs, scale.map_images, scale.peer_device)
+    yield from gpu_jobs.from_builtin(inputs, scale.builtin_images, scale.peer_device)
     yield gpu_jobs.from_a_model(inputs, scale.model_images, scale.peer_device)
 
 

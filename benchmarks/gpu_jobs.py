@@ -25,6 +25,16 @@ def from_maps(inputs: Inputs, images: int, device: str) -> Iterator[Row]:
         yield _row(f"map files, {each}", images, seconds(*inputs.linked(images), each), cpu_time)
 
 
+def from_builtin(inputs: Inputs, images: int, device: str) -> Iterator[Row]:
+    def seconds(data: Path, device: str) -> float:
+        return fresh(inputs.scratch / "job", "--data", data, "--rpn", "builtin", device=device)[0]
+
+    seconds(inputs.with_pictures(1), device)  # fetches the backbone, and compiles the network's kernels
+    cpu_time = seconds(inputs.with_pictures(images), "cpu")
+    for each in device, "auto":
+        yield _row(f"builtin, {each}", images, seconds(inputs.with_pictures(images), each), cpu_time)
+
+
 def from_a_model(inputs: Inputs, images: int, device: str) -> Row:
     """Seeded random weights, on drawn pictures."""
     data, weights = inputs.scratch / "drawn", inputs.scratch / "weights.pt"

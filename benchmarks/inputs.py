@@ -12,6 +12,7 @@ import numpy as np
 from rpnprep.config import Job, make_job
 from rpnprep.datasets import Entry, Reading, open_dataset, read_input, resolve_classes
 from rpnprep.datasets.classes import VOC_CLASSES
+from rpnprep.datasets.sample import draw_sample
 from rpnprep.geometry.grids import level_shapes, list_anchors, make_grids
 from rpnprep.geometry.variants import Variants, make_variants
 from rpnprep.kernels import kernels_for, rules
@@ -120,6 +121,22 @@ class Inputs:
                 for n in range(images):
                     (root / folder / f"{n:07d}{suffix}").hardlink_to(source / f"{n % originals:07d}{suffix}")
         return root, root / "maps"
+
+    def with_pictures(self, images: int) -> Path:
+        """A VOC folder with up to 100 pictures, the data set's or else drawn ones, under `images` names."""
+        root, source = self.scratch / f"pictures-{images}", self.voc
+        if not any(source.glob("JPEGImages/*.jpg")):
+            source = self.scratch / "drawn-pictures"
+            if not source.exists():
+                draw_sample(source, "voc", count=100)
+        if not root.exists():
+            stems = sorted(file.stem for file in source.glob("JPEGImages/*.jpg"))[:100]
+            for folder, suffix in ("Annotations", ".xml"), ("JPEGImages", ".jpg"):
+                (root / folder).mkdir(parents=True)
+                for n in range(images):
+                    original = (source / folder / f"{stems[n % len(stems)]}{suffix}").absolute()
+                    (root / folder / f"{n:07d}{suffix}").symlink_to(original)
+        return root
 
 
 @cache

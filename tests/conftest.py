@@ -10,6 +10,7 @@ from tests.workspace import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+os.environ.pop("RAY_ADDRESS", None)  # or the tests would run on the developer's cluster
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,9 @@
 """Where compiled kernels, the sample and downloaded weights are kept."""
 
 import os
+import tempfile
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from platformdirs import user_cache_dir
@@ -8,4 +11,36 @@ from platformdirs import user_cache_dir
 
 def cache_dir() -> Path:
     """`RPNPREP_CACHE`, else the user's cache folder. Everything in it can be made again."""
-    return Path(os.environ.get("RPNPREP_CACHE") or user_cache_dir("rpnprep"))
+    if chosen := os.environ.get("RPNPREP_CACHE"):
+        return Path(chosen)
+    usual = Path(user_cache_dir("rpnprep"))
+    return usual if os.path.isdir(usual) or _is_writable(usual) else temporary_cache()
+
+
+def shelter_library_caches() -> None:
+    """Where the home folder cannot be written, move the caches that libraries would make in it."""
+    downloads = {"HF_HOME": "huggingface", "TORCH_HOME": "torch"}  # one that exists may hold what is needed
+    usual = {key: Path(user_cache_dir(name)) for key, name in downloads.items()}
+    usual = {key: folder for key, folder in usual.items() if not os.path.isdir(folder)}
+    for key, folder in (usual | {"CUPY_CACHE_DIR": Path(os.path.expanduser("~/.cupy"))}).items():
+        if key not in os.environ and not _is_writable(folder):
+            os.environ[key] = str(temporary_cache() / folder.name)
+
+
+def _is_writable(folder: Path) -> bool:
+    """Whether it could be written to, or made."""
+    folder = folder.absolute()
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    return os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)
+
+
+@cache
+def temporary_cache() -> Path:
+    """For where the cache cannot serve. Compiled code is loaded from it, so no one else may write to it."""
+    folder = Path(tempfile.gettempdir(), f"rpnprep-{os.getuid()}")
+    with suppress(OSError):
+        folder.mkdir(0o700, exist_ok=True)
+        status = folder.lstat()
+        if status.st_uid == os.getuid() and not status.st_mode & 0o077:
+            return folder
+    return Path(tempfile.mkdtemp(prefix="rpnprep-"))

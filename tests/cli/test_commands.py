@@ -141,7 +141,9 @@ def test_verify_finds_a_gap_that_no_problem_explains(space, cli):
     space.run()
     location, name = Location(space.out), files.table_file("proposals", 1)
     manifest, file = Manifest.require(location), files.ShardFile(location, name)
-    manifest.files[name] = files.write_file(location, name, file.read().slice(1), file.stamp)
+    content = files.encode(file.read().slice(1), file.stamp)
+    location.write(name, content)
+    manifest.files[name] = files.receipt_for(content, file.stamp)
     manifest.save(location)
     status, text = cli("verify", space.out, "--json")
     assert (status, [(fault["file"], fault["kind"]) for fault in json.loads(text)["faults"]]) == (

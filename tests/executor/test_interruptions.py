@@ -13,6 +13,9 @@ import pytest
 
 import rpnprep
 from rpnprep.errors import OutputError
+from rpnprep.executor import worker
+from rpnprep.executor.task import run_task
+from rpnprep.store import lock
 from rpnprep.store.location import Location
 from rpnprep.store.verify import verify
 from tests.running import KEY, rewritten, stamps, tables
@@ -89,6 +92,36 @@ def test_a_driver_killed_at_any_point(tmp_path, scene, every):
             assert verify(Location(space.out)) == []
             assert not any((space.out / "_rpnprep/unfinished").iterdir())
     assert point >= 15
+
+
+@pytest.mark.parametrize("flock", [True, False])
+def test_a_run_that_lost_its_lock_publishes_nothing(space, cli, monkeypatch, flock):
+    """While it computes a shard, its lock goes, and a run with other settings starts and ends."""
+    if not flock:
+        monkeypatch.setattr(lock, "has_file_locks", lambda folder: False)
+    newer, left = {"anchor_targets.fg_threshold": 0.4}, {}
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(worker, "run_task", run_task)
+        (space.out / lock.LOCK).unlink()
+        space.run(newer)
+        left.update(stamps(space.out))
+        return run_task(*arguments)
+
+    monkeypatch.setattr(worker, "run_task", overtaken)
+    status, text = cli("run", *space.arguments("--device", "cpu"))
+    assert (status, "no longer holds" in text, stamps(space.out)) == (1, True, left)
+    assert (verify(Location(space.out)), tables(space.out)) == ([], space.fresh(newer))
+
+
+def test_what_was_staged_before_a_takeover_cannot_be_published(space):
+    """A driver may be paused between checking its lock and publishing."""
+    space.run()
+    location, name = Location(space.out), "images/shard-00000.parquet"
+    staged = location.stage(name, b"stale")
+    space.run()
+    with pytest.raises(OutputError):
+        location.publish(staged, name)
 
 
 def test_a_full_disk(space, cli, monkeypatch):

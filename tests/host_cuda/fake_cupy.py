@@ -28,6 +28,7 @@ cuda = SimpleNamespace(
         getDevice=lambda: 0,
         getDeviceCount=lambda: 1,
         getDeviceProperties=lambda device: {"name": b"host stand-in"},
+        memGetInfo=lambda: (1 << 36, 1 << 36),
     ),
 )
 

@@ -9,13 +9,15 @@ from functools import cache
 import pytest
 
 from rpnprep.kernels import kernels_for
-from rpnprep.kernels.cuda import count_gpus
+from rpnprep.kernels.cuda import count_gpus, why_no_gpu
 from tests.host_cuda import fake_cupy, memory
 from tests.host_cuda.module import seed_thread_orders
 
 
 @cache
 def has_gpu():
+    if os.environ.get("RPNPREP_TEST_GPU") and not count_gpus():
+        pytest.exit(f"RPNPREP_TEST_GPU is set, but {why_no_gpu()}", returncode=1)
     return count_gpus() > 0
 
 

@@ -3,16 +3,20 @@
 import os
 import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import rpnprep
 from rpnprep.errors import RpnprepError, UsageError
+from rpnprep.kernels import cuda
+from rpnprep.rpn.models import running
 from tests.rpn.modelling import LOGITS, choose, noise_data
 from tests.running import command, run, table, tables
 
 MODULE = """
+import sys
 import numpy as np
 
 batches, builds = [], []
@@ -46,6 +50,37 @@ def short_of_memory_once(batch):
         raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
     return maps(batch)
 
+def raises_if_tall(batch):
+    if batch.shape[2] > batch.shape[3]:
+        raise IndexError("too tall")
+    return maps(batch)
+
+def exits_if_tall(batch):
+    return sys.exit(0) if batch.shape[2] > batch.shape[3] else maps(batch)
+
+def raises_once(batch):
+    if batch.shape[2] > batch.shape[3] and not builds:
+        builds.append(1)
+        raise RuntimeError("a passing fault")
+    return maps(batch)
+
+def breaks_for_good(batch):
+    if batch.shape[2] > batch.shape[3] or builds:
+        builds.append(1)
+        raise RuntimeError("device-side assert")
+    return maps(batch)
+
+def reads_a_lost_disk(batch):
+    if batch.shape[2] > batch.shape[3]:
+        raise OSError(5, "Input/output error")
+    return maps(batch)
+
+def exits(batch):
+    sys.exit(0)
+
+def exits_as_it_is_built():
+    sys.exit(0)
+
 def scores_only(batch):
     return maps(batch)[0]
 
@@ -63,6 +98,7 @@ def data(tmp_path, monkeypatch):
     (tmp_path / "my_rpn.py").write_text(MODULE)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    running._load.cache_clear()
     yield noise_data(tmp_path / "data")
     sys.modules.pop("my_rpn", None)
 
@@ -83,7 +119,7 @@ def test_a_model_sees_the_readers_picture_with_the_declared_preprocessing(data):
         assert any(np.array_equal(each, expected) for each in seen)
 
 
-@pytest.mark.parametrize("name", ["build", "one_buffer", "short_of_memory_once"])
+@pytest.mark.parametrize("name", ["build", "one_buffer", "short_of_memory_once", "raises_once"])
 def test_other_kinds_of_callable_give_the_same_tables(data, name):
     run(data, "plain", using("maps"))
     run(data, "other", using(name) | {"output.shard_size": 2})
@@ -109,6 +145,65 @@ def test_a_bad_picture_or_map_costs_only_its_own_variants(data):
     assert tables("out")["proposals"] == tables("whole")["proposals"][4:]
 
 
+def command_line(data, name, **settings):
+    assignments = [f"--set={key}={value}" for key, value in using(name, **settings).items()]
+    return "run", "voc", "--data", data, "--out=out", "--device=cpu", "--workers=0", *assignments
+
+
+@pytest.mark.parametrize("batch_size", [1, 3])
+@pytest.mark.parametrize(
+    ("name", "error"), [("raises_if_tall", "IndexError"), ("exits_if_tall", "SystemExit")]
+)
+def test_a_picture_on_which_the_model_raises_is_named_and_costs_only_itself(
+    data, cli, name, error, batch_size
+):
+    run(data, "whole", using("maps"))
+    status, text = cli(*command_line(data, name, batch_size=batch_size))
+    assert (status, f"JPEGImages/1.png: the RPN raised {error}" in text) == (1, True), text
+    assert (text.count("Traceback (most recent"), f", in {name}" in text) == (1, True)
+    assert list(table("out", "problems").query("action == 'rejection'").kind) == ["model_error"] * 2
+    assert tables("out")["proposals"] == [row for row in tables("whole")["proposals"] if row[0] != "1"]
+
+
+@pytest.mark.parametrize("name", ["breaks_for_good", "reads_a_lost_disk"])
+def test_a_fault_of_the_machine_is_not_stored_against_a_picture(data, cli, name):
+    status, text = cli(*command_line(data, name))
+    assert (status, "shard 0 failed" in text, f", in {name}" in text) == (1, True, True), text
+    assert "rejection" not in list(table("out", "problems").action)
+
+
+def test_verbose_shows_the_traceback_of_a_refusal(data, cli):
+    for more, shown in ([], False), (["--verbose"], True):
+        status, text = cli(*command_line(data, "broken"), *more)
+        assert (status, 'raise KeyError("conv5")' in text) == (2, shown)
+
+
+def test_the_trial_picture_keeps_to_the_jobs_limits(data):
+    choose(data, using("maps") | {"image.short_sides": 16_000, "image.max_side": 320}).source.prepare("cpu")
+    assert [batch.shape for batch in sys.modules["my_rpn"].batches] == [(1, 3, 283, 320)]
+    huge = {"image.short_sides": 16_000, "image.max_side": 16_000, "anchors.strides": 4}
+    with pytest.raises(UsageError, match=r"anchors, and the limit is 20,000,000"):
+        choose(data, using("never_loaded") | huge).source.prepare("cpu")
+
+
+def test_a_function_is_on_the_gpu_if_it_makes_a_cuda_context(data, monkeypatch):
+    assert (
+        choose(data, using("maps")).source.prepare("cpu").gpu_obstacle() == "the function does not use a GPU"
+    )
+    monkeypatch.setattr(cuda, "has_context", lambda: bool(sys.modules["my_rpn"].builds))
+    assert choose(data, using("build")).source.prepare("cpu").on_gpu
+
+
+def test_only_a_precision_other_than_float32_is_part_of_a_models_identity(data):
+    """The first identity is the one that format 1's first release gave this model."""
+    source = replace(choose(data, using("maps")).source, digest="weights")
+    assert source.identity == "8e412b9f95206235426961d67cd6ec10"
+    assert (
+        replace(choose(data, using("maps", precision="tf32")).source, digest="weights").identity
+        != source.identity
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
@@ -119,12 +214,14 @@ def test_a_bad_picture_or_map_costs_only_its_own_variants(data):
         ("scores_only", {}, r"must return \(scores, deltas\)"),
         ("broken", {}, r"cannot be run on a 109 x 72 picture: KeyError: 'conv5' .*my_rpn.py, line \d+"),
         ("unbatched", {}, r"a map of shape \(9, 4, 6\) for a batch of 1"),
+        ("exits", {}, "SystemExit: 0"),
+        ("exits_as_it_is_built", {}, "SystemExit: 0"),
         ("absent", {}, "has no attribute 'absent'"),
     ],
 )
 def test_a_model_that_cannot_serve_is_refused_beforehand(data, name, settings, message):
     with pytest.raises(UsageError, match=message):
-        choose(data, using(name) | settings).source.prepare()
+        choose(data, using(name) | settings).source.prepare("cpu")
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import rpnprep
 from rpnprep.errors import UsageError
+from rpnprep.rpn.models import onnx_file
 from tests.rpn.modelling import LOGITS, choose, noise_data
 from tests.running import run, tables
 
@@ -80,17 +81,34 @@ def test_identity_follows_external_weights_but_not_their_place(data, tmp_path, n
 )
 def test_an_unfit_graph_is_refused(data, tmp_path, options, message):
     with pytest.raises(UsageError, match=message):
-        choose(data, save(tmp_path / "a.onnx", **options)).source.prepare()
+        choose(data, save(tmp_path / "a.onnx", **options)).source.prepare("cpu")
 
 
 def test_a_file_that_is_no_model_is_refused(data, tmp_path):
     (tmp_path / "a.onnx").write_text("version https://git-lfs.github.com/spec/v1")
     with pytest.raises(UsageError, match=r"a\.onnx cannot be run"):
-        choose(data, {"rpn.source": str(tmp_path / "a.onnx")}).source.prepare()
+        choose(data, {"rpn.source": str(tmp_path / "a.onnx")}).source.prepare("cpu")
 
 
 def test_onnxruntime_is_told_not_to_report_home(data, tmp_path, monkeypatch):
-    choose(data, save(tmp_path / "a.onnx")).source.prepare()  # so that the next import is not the first
+    choose(data, save(tmp_path / "a.onnx")).source.prepare("cpu")  # so that the next import is not the first
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
-    choose(data, save(tmp_path / "b.onnx")).source.prepare()
+    choose(data, save(tmp_path / "b.onnx")).source.prepare("cpu")
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+
+
+@pytest.mark.parametrize(("precision", "use_tf32"), [("float32", "0"), ("tf32", "1")])
+def test_a_cuda_provider_is_asked_for_the_precision_and_not_believed_unless_it_loads(
+    data, tmp_path, monkeypatch, precision, use_tf32
+):
+    """As with onnxruntime-gpu without cuDNN, the provider is listed, and then left out of the session."""
+    onnxruntime, asked = onnx_file._onnxruntime(), []
+
+    def session(path, options, providers, usual=onnxruntime.InferenceSession):
+        asked.append(providers[0])
+        return usual(path, options, [onnx_file.CPU])
+
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [onnx_file.CUDA, onnx_file.CPU])
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    network = choose(data, save(tmp_path / "a.onnx") | {"rpn.precision": precision}).source.prepare("cuda")
+    assert (asked[0][0], asked[0][1]["use_tf32"], network.on_gpu) == (onnx_file.CUDA, use_tf32, False)

@@ -92,7 +92,7 @@ def test_a_backbone_that_cannot_be_had_names_the_ways_out(data, tmp_path, monkey
             "rpn.batch_size": 2,
         }  # so not one loaded already
         with pytest.raises(UsageError, match=f"{cause}.*rpn.backbone_dir.*RPN=none"):
-            choose(data, settings).source.prepare()
+            choose(data, settings).source.prepare("cpu")
 
 
 def test_choosing_a_model_imports_no_framework(data):

@@ -1,6 +1,7 @@
 """PyTorch models, and torchvision's Faster R-CNN against itself."""
 
 import argparse
+import re
 import sys
 from pathlib import Path
 from unittest import mock
@@ -15,7 +16,7 @@ from rpnprep.datasets.sample import draw_sample
 from rpnprep.errors import UsageError
 from tests.host_cuda.arrays import wrap
 from tests.rpn.modelling import LOGITS, choose, noise_data
-from tests.running import run, tables
+from tests.running import command, run, tables
 
 pytestmark = pytest.mark.full
 
@@ -179,7 +180,7 @@ def test_published_weights_come_from_torchvisions_cache_or_the_error_says_so(
     monkeypatch.setattr("torch.hub.download_url_to_file", unreachable)
     settings = TORCHVISION | SMALL | {"proposals.mode": "test"}
     with pytest.raises(UsageError, match=r"no route.*rpn\.checkpoint.*RPN=none"):
-        choose(data, settings).source.prepare()
+        choose(data, settings).source.prepare("cpu")
 
     cached = publish_random_weights(tmp_path)
     model = detection.fasterrcnn_resnet50_fpn(weights="COCO_V1", min_size=128).eval()
@@ -198,7 +199,7 @@ def test_published_weights_come_from_torchvisions_cache_or_the_error_says_so(
 def test_a_wrong_checkpoint_is_refused(torch, data, tmp_path, saved, message):
     torch.save(saved, tmp_path / "weights.pt")
     with pytest.raises(UsageError, match=message):
-        choose(data, TORCHVISION | {"rpn.checkpoint": str(tmp_path / "weights.pt")}).source.prepare()
+        choose(data, TORCHVISION | {"rpn.checkpoint": str(tmp_path / "weights.pt")}).source.prepare("cpu")
 
 
 @pytest.fixture
@@ -217,6 +218,41 @@ def test_a_module_and_its_class_both_take_the_checkpoint_and_run_in_eval_mode(ow
     run("noise", "class", own_module)
     run("noise", "instance", own_module | {"rpn.source": "torch_rpn:net"})
     assert tables("class") == tables("instance")
+
+
+@pytest.mark.parametrize("switch", ["allow_tf32 = True", "fp32_precision = 'tf32'"])
+def test_a_model_runs_in_float32_unless_the_job_says_otherwise(own_module, switch):
+    """The model turns TF32 on, by either of PyTorch's switches. Those cannot be undone, so it runs apart."""
+    watching = f"""
+torch.backends.cuda.matmul.{switch}
+def watch(*arguments):
+    switches = torch.backends.cudnn.conv, torch.backends.cuda.matmul
+    print("in TF32:", [each.fp32_precision == "tf32" for each in switches])
+net.register_forward_hook(watch)
+"""
+    Path("torch_rpn.py").write_text(MODULE + watching)
+    for precision, tf32 in ("float32", False), ("tf32", True):
+        settings = own_module | {"rpn.source": "torch_rpn:net", "rpn.precision": precision}
+        done = command(
+            "run", "voc", "--data=noise", "--workers=0", *(f"--set={k}={v}" for k, v in settings.items())
+        )
+        assert set(re.findall("in TF32: (.*)", done.stdout)) == {str([tf32, tf32])}, done
+
+
+def test_a_pytorch_without_a_gpu_costs_no_cores_and_is_not_called_cuda(
+    torch, cupy, own_module, cli, monkeypatch
+):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    arguments = (
+        "run",
+        "voc",
+        "--data=noise",
+        "--workers=0",
+        *(f"--set={k}={v}" for k, v in own_module.items()),
+    )
+    status, text = cli(*arguments)
+    assert (status, "finds no GPU that it can use" in text, "cuda" in text) == (0, True, False), text
+    assert re.search("kernels on cuda: .*, RPN on cpu", cli(*arguments, "--device=cuda", "--force")[1])
 
 
 def from_dlpack(tensor):
@@ -239,7 +275,7 @@ def test_a_gpus_tensors_go_to_cupy_by_dlpack(torch, cupy, own_module, monkeypatc
     handed = mock.Mock(wraps=cupy.from_dlpack)
     monkeypatch.setattr(cupy, "from_dlpack", handed)
     run("noise", "out", own_module | {"run.device": "cuda"})
-    assert handed.call_count == 2 * len(rpnprep.open("out"))
+    assert handed.call_count == 2 * (len(rpnprep.open("out")) + 1)  # and the trial picture
     if not torch.cuda.is_available():  # a real GPU's convolutions round differently
         run("noise", "on-cpu", own_module)
         assert tables("out") == tables("on-cpu")

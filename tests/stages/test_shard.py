@@ -50,6 +50,7 @@ def test_a_shard_that_raises_fails_alone_and_is_not_tried_again(space, cli, monk
         True,
         True,
     )
+    assert "Traceback (most recent call last)" in text and ", in faulty" in text
     assert len(space.run().work) == 1
     assert tables(space.out) == space.fresh()
 

@@ -2,12 +2,15 @@
 
 import atexit
 import gc
+import io
+import signal
 import sys
 
 import typer
 
 from rpnprep.cli import check, download, export, report, run, show, status, tune, verify
 from rpnprep.cli.console import complain
+from rpnprep.cli.logs import log, with_verbose
 from rpnprep.errors import RpnprepError
 
 app = typer.Typer(
@@ -17,21 +20,31 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command()(run.run)
-app.command()(status.status)
-app.command()(verify.verify)
-app.command()(check.check)
-app.command()(report.report)
-app.command()(show.show)
-app.command()(tune.tune)
-app.command()(export.export)
-app.command()(download.download)
+for command in (
+    run.run,
+    status.status,
+    verify.verify,
+    check.check,
+    report.report,
+    show.show,
+    tune.tune,
+    export.export,
+    download.download,
+):
+    app.command()(with_verbose(command))
 
 
 def main() -> None:
     atexit.register(gc.freeze)  # Python's last search for garbage would be a tenth of a short run
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does with what its encoding lacks
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # it then acts as Ctrl-C does
     try:
         app(prog_name="rpnprep")
     except RpnprepError as error:
+        error.__suppress_context__ = False
+        log.debug("the command failed", exc_info=True)
         complain(f"error: {error}")
         sys.exit(error.status)
+    finally:
+        signal.signal(signal.SIGTERM, usual)

@@ -19,12 +19,12 @@ def run(
     preset: options.Preset = None,
     rpn: options.Rpn = None,
     device: Annotated[
-        str | None, Option(metavar="auto|cpu|cuda", help="Default: a GPU if there is one.")
+        str | None, Option(metavar="auto|cpu|cuda", help="Default: a GPU, where it works and saves time.")
     ] = None,
-    workers: Annotated[
-        int | None, Option(metavar="N", help="Ray tasks at a time; 0 runs in-process.")
+    workers: Annotated[int | None, Option(metavar="N", help="Ray workers; 0 runs in-process.")] = None,
+    address: Annotated[
+        str | None, Option(metavar="RAY", help="A running Ray cluster. Default: RAY_ADDRESS.")
     ] = None,
-    address: Annotated[str | None, Option(metavar="RAY", help="Use this existing Ray cluster.")] = None,
     assignments: options.Set = None,
     shards: Annotated[str | None, Option(metavar="3,7-9", help="Redo these shards, and no others.")] = None,
     force: Annotated[bool, Option("--force", help="Redo every shard, stale or not.")] = False,

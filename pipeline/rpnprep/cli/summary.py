@@ -47,10 +47,10 @@ def summarize(plan: Plan, outcome: Outcome, problems: ProblemTally, seconds: flo
     return {
         "output": plan.location.label,
         "state": outcome.state,
-        "ran": outcome.placement and outcome.placement._asdict(),
+        "ran": _ran(outcome),
         "shards": len(plan.shards),
         "redone": [state.number for state in plan.work if not state.stale],
-        "failed": [{"shard": number, "cause": cause} for number, cause in sorted(outcome.failures.items())],
+        "failed": [{"shard": number, **each._asdict()} for number, each in sorted(outcome.failures.items())],
         "images": totals["images"]["images"],
         "objects": totals["images"]["objects"],
         "tables": {
@@ -66,6 +66,22 @@ def summarize(plan: Plan, outcome: Outcome, problems: ProblemTally, seconds: flo
     }
 
 
+def _ran(outcome: Outcome) -> dict[str, Any] | None:
+    """The workers that were asked for, and the devices that did the work."""
+    if (asked := outcome.placement) is None:
+        return None
+    return {
+        "device": "cuda" if any(kernels != "cpu" for kernels, _ in outcome.devices) else "cpu",
+        "workers": asked.gpu_workers or asked.cpu_workers,
+        "gpus": asked.gpus,
+        "cpu_workers": asked.cpu_workers if asked.gpu_workers else 0,
+        "devices": [
+            {"kernels": kernels, "rpn": rpn, "shards": shards}
+            for (kernels, rpn), shards in outcome.devices.most_common()
+        ],
+    }
+
+
 def show_summary(summary: dict[str, Any], problems: ProblemTally) -> None:
     say(f"{'':<15}{'rows':>12}{'bytes':>16}{'worker seconds':>16}")
     for name in *summary["tables"], "writing":
@@ -73,6 +89,9 @@ def show_summary(summary: dict[str, Any], problems: ProblemTally) -> None:
         sizes = f"{table['rows']:>12,}{table['bytes']:>16,}" if table else " " * 28
         if table or seconds:
             say(f"{name:<15}{sizes}{f'{seconds:.2f}' if seconds else '-':>16}")
+    for used in summary["ran"]["devices"] if summary["ran"] else ():
+        rpn = f", RPN on {used['rpn']}" if used["rpn"] else ""
+        say(f"{counted(used['shards'], 'shard')}: kernels on {used['kernels']}{rpn}")
     if summary["recall"]:
         recalls = ", ".join(f"{share:.3f} at IoU {iou}" for iou, share in summary["recall"].items())
         say(f"Recall of non-difficult objects by {summary['rpn']}: {recalls}")
@@ -81,7 +100,10 @@ def show_summary(summary: dict[str, Any], problems: ProblemTally) -> None:
     by_cause: dict[str, list[int]] = {}
     for failure in summary["failed"]:
         by_cause.setdefault(failure["cause"], []).append(failure["shard"])
+    tracebacks = {failure["cause"]: failure["traceback"] or "" for failure in summary["failed"]}
     for cause, numbers in list(by_cause.items())[:EXAMPLES]:
+        for line in tracebacks[cause].splitlines():
+            complain(line)
         complain(f"error: shard {as_ranges(numbers)} failed: {cause}")
     state = "" if summary["state"] == "complete" else f", and is {summary['state']}"
     say(

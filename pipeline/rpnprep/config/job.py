@@ -28,11 +28,11 @@ class Output(Section):
 
 class Run(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where the kernels run. `auto` takes a GPU if there is one."""
+    """Where the kernels and the model run. `auto` takes a GPU where it works and saves time."""
     workers: Annotated[int, Field(ge=0, le=100_000)] | None = None
-    """Ray tasks at a time; 0 runs in-process. Without it, the amount of work decides."""
+    """Ray workers; 0 runs in-process. Without it, the amount of work decides."""
     address: str | None = None
-    """An existing Ray cluster. Without it, a local Ray is started when needed."""
+    """An existing Ray cluster. Without it or `RAY_ADDRESS`, a local Ray is started when needed."""
 
 
 class Job(Section):

@@ -24,6 +24,8 @@ class Rpn(Section):
     """What they are then divided by."""
     batch_size: Annotated[int, Field(gt=0, le=256)] = 1
     """Pictures of one padded size that a model takes at once. More than 1 pays only on a GPU."""
+    precision: Literal["float32", "tf32"] = "float32"
+    """`tf32` lets a GPU round the inputs of a model's convolutions and matrix products to 10 bits."""
     checkpoint: str | None = None
     """A file of PyTorch weights for `torchvision:NAME` or `module:callable`."""
     backbone_dir: str | None = None

@@ -66,6 +66,8 @@ def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")  # about large pictures and odd metadata
             yield Image.open(file, formats=FORMATS)
+    except MemoryError:  # the machine's fault, not the picture's
+        raise
     except UnidentifiedImageError:
         raise Rejection("bad_picture", f"the picture is not one of {', '.join(FORMATS)}") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged files

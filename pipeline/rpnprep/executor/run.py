@@ -1,27 +1,31 @@
 """Bring an output up to date, in an order that leaves it sound wherever the run is cut short."""
 
-from collections import Counter
-from collections.abc import Callable, Generator
-from contextlib import ExitStack, closing
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 
-from rpnprep.executor import on_ray
-from rpnprep.executor.placement import Placement, place_locally
-from rpnprep.executor.task import Result, Task, run_task
+from rpnprep.errors import OutputError
+from rpnprep.executor.dispatch import Dispatcher
+from rpnprep.executor.placement import Placement
+from rpnprep.executor.task import Failure, Result, publish
 from rpnprep.planner.plan import Plan
 from rpnprep.planner.staleness import ShardState
 from rpnprep.store import files, lock
-from rpnprep.store.location import UNFINISHED
+from rpnprep.store.location import UNFINISHED, Location
 from rpnprep.store.manifest import MANIFEST, Manifest, Shard
 from rpnprep.store.verify import DAMAGED
+
+PUBLISHERS = 16  # threads, for an object store, where each request takes tens of milliseconds
 
 
 @dataclass
 class Outcome:
     state: str = "unfinished"
-    placement: Placement | None = None
-    redone: int = 0
-    failures: dict[int, str] = field(default_factory=dict)  # by shard
+    placement: Placement | None = None  # what was asked for
+    devices: Counter[tuple[str, str | None]] = field(default_factory=Counter)  # shards by kernels' and RPN's
+    failures: dict[int, Failure] = field(default_factory=dict)  # by shard
     seconds: Counter[str] = field(default_factory=Counter)  # by stage, added over the workers
 
 
@@ -31,26 +35,28 @@ def run_plan(
     on_shard: Callable[[ShardState], None] = lambda state: None,
 ) -> Outcome:
     """Afterwards `plan.shards` describes the output as it now is."""
-    outcome, location, settings = Outcome(), plan.location, plan.recipe.job.run
-    if plan.recipe.source and any("proposals" in state.stale for state in plan.work):
-        plan.recipe.source.prepare()
+    outcome, location = Outcome(), plan.location
     with ExitStack() as stack:
-        if plan.work and settings.address:  # first, so that a wrong address leaves nothing behind
-            outcome.placement = stack.enter_context(on_ray.existing_cluster(plan))
-        elif plan.work:
-            outcome.placement = place_locally(plan)
+        # First, so that a wrong model or address leaves nothing behind.
+        dispatcher = Dispatcher(plan, stack) if plan.work else None
         check_lock = stack.enter_context(lock.locked(location))
+        _discard_staged(location)  # so that a run which has lost the lock has nothing left to publish
+        stack.callback(_tidy_up, location, check_lock)
         if location.read(MANIFEST) != plan.seen:  # a run came and went while we planned
             raise lock.busy(location)
-        _prepare(plan)
 
-        if outcome.placement:
-            on_start(outcome.placement)
+        with ExitStack() as workers:
+            results: Iterator[Result] = iter(())
+            if dispatcher:
+                outcome.placement = dispatcher.placement
+                on_start(dispatcher.placement)
+                results = dispatcher.start(workers)
+            check_lock()
+            _prepare(plan)
             states = {state.number: state for state in plan.work}
-            with closing(_results(plan, outcome.placement)) as results:
-                for result in results:
-                    _record(states[result.number], result, outcome)
-                    on_shard(states[result.number])
+            for result in workers.enter_context(closing(_published(results, location, check_lock))):
+                _record(states[result.number], result, outcome)
+                on_shard(states[result.number])
 
         check_lock()
         manifest = _final_manifest(plan)
@@ -62,20 +68,37 @@ def run_plan(
     return outcome
 
 
-def _results(plan: Plan, placement: Placement) -> Generator[Result, None, None]:
-    def task(state: ShardState) -> Task:
-        stored = {} if plan.replace else {stage: counts["rows"] for stage, counts in state.counts.items()}
-        return Task(plan.recipe, plan.location, state.number, state.entries, tuple(state.stale), stored)
+def _published(
+    results: Iterator[Result], location: Location, check_lock: Callable[[], None]
+) -> Generator[Result, None, None]:
+    """Each result, once its files are in place."""
 
-    tasks, settings = map(task, plan.work), plan.recipe.job.run
-    queued = 2 * placement.workers  # so that no worker waits for the driver
-    if not placement.workers:
-        yield from (run_task(task, placement.device) for task in tasks)
-    elif settings.address:  # on a larger cluster, only this bound holds a run to --workers
-        yield from on_ray.run_on_ray(tasks, placement, settings.workers or queued)
-    else:
-        with on_ray.local_cluster(placement):
-            yield from on_ray.run_on_ray(tasks, placement, queued)
+    def put_in_place(result: Result) -> Result:
+        check_lock()
+        publish(location, result)
+        return result
+
+    if location.is_local:
+        yield from map(put_in_place, results)
+        return
+    with ThreadPoolExecutor(PUBLISHERS) as threads:
+        pending: deque[Future[Result]] = deque()
+        for result in results:
+            pending.append(threads.submit(put_in_place, result))
+            while pending and (pending[0].done() or len(pending) > PUBLISHERS):
+                yield pending.popleft().result()
+        yield from (each.result() for each in pending)
+
+
+def _discard_staged(location: Location) -> None:
+    for name in location.sizes(UNFINISHED):
+        location.remove(name)
+
+
+def _tidy_up(location: Location, check_lock: Callable[[], None]) -> None:
+    with suppress(OutputError):  # without the lock, what is staged may be another run's
+        check_lock()
+        _discard_staged(location)
 
 
 def _prepare(plan: Plan) -> None:
@@ -88,7 +111,7 @@ def _prepare(plan: Plan) -> None:
         # The new ranges are recorded only afterwards, so that no run takes a leftover for a new shard's file.
         before = plan.stored or manifest.model_copy(update={"shards": []})
         before.model_copy(update={"state": "unfinished"}).save(location)
-    for name in [*leaving, *location.sizes(UNFINISHED)]:
+    for name in leaving:
         location.remove(name)
     for folder in {name.partition("/")[0] for name in leaving}:
         location.remove_if_empty(folder)
@@ -104,7 +127,7 @@ def _record(state: ShardState, result: Result, outcome: Outcome) -> None:
     state.receipts |= result.receipts
     outcome.seconds.update(result.seconds)
     if result.failure is None:
-        outcome.redone += 1
+        outcome.devices[result.devices.get("kernels", "cpu"), result.devices.get("rpn")] += 1
     else:
         outcome.failures[state.number] = result.failure
 

@@ -1,22 +1,25 @@
 """How the project compiles Numba functions, and the bit sets that several of them use."""
 
-import os
+import logging
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 import xxhash
-from filelock import FileLock
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
-from rpnprep.cache import cache_dir
+from rpnprep.cache import cache_dir, temporary_cache
+from rpnprep.file_locks import file_lock, has_file_locks
 from rpnprep.kernels.interface import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+log = logging.getLogger(__name__)
 
 
 def _source_digest() -> str:
@@ -26,9 +29,20 @@ def _source_digest() -> str:
     return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in files))
 
 
-# Numba only notices edits to a function's own file, not to what it calls. A folder named after all
-# the sources never serves stale code, and also works when the package is installed read-only.
-_CACHE = cache_dir() / "kernels" / _source_digest()
+def _cache_folder() -> Path | None:
+    """One that can be written and locked: Numba's cache is not safe among processes without a lock."""
+    for root in cache_dir, temporary_cache:
+        with suppress(OSError):
+            # Numba only notices edits to a function's own file, not to what it calls. A folder named after
+            # all the sources never serves stale code, and also works when the package is read-only.
+            folder = root() / "kernels" / _source_digest()
+            folder.mkdir(parents=True, exist_ok=True)
+            if has_file_locks(folder):
+                return folder
+    return None
+
+
+_CACHE = _cache_folder()
 
 # Kernels allocate nothing, so they can do without Numba's atomic reference counts. No fastmath:
 # results must not depend on fused or reordered arithmetic.
@@ -37,23 +51,36 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, once per machine."""
+    if _CACHE is None:
+        return cast(Function, numba.njit(**_OPTIONS)(function))
     usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)
     try:
         dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # Numba found no folder in which it could make a file
+        return cast(Function, numba.njit(**_OPTIONS)(function))
     finally:
         numba.config.CACHE_DIR = usual
-    compile_or_load = dispatcher.compile
+    compile_or_load, lock = dispatcher.compile, _CACHE / f"{function.__module__}.{function.__name__}.lock"
 
     def in_turn(signature: Any) -> Any:
         """Of workers that start together, the first compiles and the others load its result."""
         with global_compiler_lock:  # first, as Numba's start-up is not safe among threads
             dispatcher.targetctx.refresh()  # that start-up is slow, and needs no turn
-            with FileLock(_CACHE / f"{function.__module__}.{function.__name__}.lock"):
+            try:
+                with file_lock(lock):
+                    return compile_or_load(signature)
+            except OSError as error:
+                _warn_once(error.strerror)
+                dispatcher._cache.disable()
                 return compile_or_load(signature)
 
-    if os.access(_CACHE, os.W_OK):
-        dispatcher.compile = in_turn
+    dispatcher.compile = in_turn
     return cast(Function, dispatcher)
+
+
+@cache
+def _warn_once(cause: str) -> None:
+    log.warning("compiled kernels cannot be kept in %s, so each run compiles them: %s", _CACHE, cause)
 
 
 def step(function: Function) -> Function:

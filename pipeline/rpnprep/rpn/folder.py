@@ -12,10 +12,10 @@ import numpy as np
 from rpnprep.config.rpn import Rpn
 from rpnprep.datasets.record import Entry
 from rpnprep.errors import Rejection
-from rpnprep.kernels.interface import Array, LevelMaps
+from rpnprep.kernels.interface import Array
 from rpnprep.limits import MAX_RPN_INPUT_BYTES
 from rpnprep.rpn.layout import check_maps
-from rpnprep.rpn.source import Request
+from rpnprep.rpn.source import Answer, Request
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,8 @@ class MapsFolder:
             f"{f'{short_side}/' if self.by_side else ''}{entry.image_id}{'.flipped' if flipped else ''}.npz"
         )
 
-    def can_use_gpu(self) -> bool:
-        return False
-
-    def prepare(self) -> None:
-        """Each file is checked as it is read."""
-
-    def maps(self, requests: Sequence[Request], device: str) -> list[list[LevelMaps] | Rejection]:
-        answers: list[list[LevelMaps] | Rejection] = []
+    def maps(self, requests: Sequence[Request], device: str) -> list[Answer]:
+        answers: list[Answer] = []
         for request in requests:
             try:
                 answers.append(check_maps(_load(request.content), request.grids, self.settings))
@@ -67,5 +61,7 @@ def _load(content: bytes) -> list[tuple[Array, Array]]:
             if missing := [name for pair in names for name in pair if name not in archive.files]:
                 raise ValueError(f"it holds {', '.join(archive.files) or 'nothing'}, but no {missing[0]}")
             return [(np.asarray(archive[scores]), np.asarray(archive[deltas])) for scores, deltas in names]
+    except MemoryError:  # the machine's fault, not the file's
+        raise
     except Exception as error:  # zipfile, zlib and NumPy each have their own types for a damaged file
         raise Rejection("bad_map", f"not a usable .npz file: {error}") from None

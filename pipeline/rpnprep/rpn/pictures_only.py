@@ -10,7 +10,7 @@ from rpnprep.datasets.pictures import decode_picture
 from rpnprep.datasets.record import Entry
 from rpnprep.errors import Rejection
 from rpnprep.kernels.interface import LevelMaps
-from rpnprep.rpn.source import Request
+from rpnprep.rpn.source import Answer, Request
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,7 @@ class PicturesOnly:
     def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str | None:
         return entry.picture
 
-    def can_use_gpu(self) -> bool:
-        return False
-
-    def prepare(self) -> None:
-        """There is nothing to load."""
-
-    def maps(self, requests: Sequence[Request], device: str) -> list[list[LevelMaps] | Rejection]:
+    def maps(self, requests: Sequence[Request], device: str) -> list[Answer]:
         faults: dict[bytes, Rejection] = {}
         for content in {request.content for request in requests}:
             try:

@@ -1,6 +1,6 @@
 """From `rpn.source` to a source of maps, refusing before any work one that cannot serve the job.
 
-Every run comes through here, even one with nothing to do, so no model is loaded: see `Source.prepare`.
+Every run comes through here, even one with nothing to do, so no model is loaded: see `ModelSource.prepare`.
 """
 
 import os

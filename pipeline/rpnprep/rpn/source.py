@@ -8,6 +8,8 @@ from rpnprep.datasets.record import Entry
 from rpnprep.errors import Rejection
 from rpnprep.kernels.interface import LevelMaps
 
+Answer = list[LevelMaps] | Rejection  # one variant's checked maps, or why it has none
+
 
 class Request(NamedTuple):
     """One image variant whose maps are wanted."""
@@ -17,7 +19,7 @@ class Request(NamedTuple):
     flipped: bool
     resized: tuple[int, int]  # height, width
     padded: tuple[int, int]
-    grids: list[tuple[int, int, int]]  # rows, columns and anchors a cell, for each level
+    grids: Sequence[tuple[int, int, int]]  # rows, columns and anchors a cell, for each level
 
 
 class Source(Protocol):
@@ -41,11 +43,5 @@ class Source(Protocol):
     def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str | None:
         """The one file that a variant's maps are made from. The stage reads it, and fingerprints it."""
 
-    def can_use_gpu(self) -> bool:
-        """Whether a GPU task would make the maps on its GPU, and so round them otherwise than a CPU task."""
-
-    def prepare(self) -> None:
-        """The costly checks, made once before any maps are asked for. Raises UsageError."""
-
-    def maps(self, requests: Sequence[Request], device: str) -> list[list[LevelMaps] | Rejection]:
-        """Checked maps for each request, or why there are none. A model loads once per process."""
+    def maps(self, requests: Sequence[Request], device: str) -> list[Answer]:
+        """A model loads once per process."""

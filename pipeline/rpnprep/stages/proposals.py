@@ -14,7 +14,7 @@ from rpnprep.kernels import kernels_for, rules
 from rpnprep.kernels.interface import Array, Grids, Kernels, LevelMaps, Proposals
 from rpnprep.problems import Problem
 from rpnprep.rpn.inputs import RpnInputs
-from rpnprep.rpn.source import Request
+from rpnprep.rpn.source import Answer, Request
 from rpnprep.store.columns import BOX, Lists, key_columns, spread, to_table
 
 
@@ -63,7 +63,7 @@ def _fetch_maps(
         pad(variants.resized, job.image),
     )
     files, requests = [], {}
-    answers: dict[int, list[LevelMaps] | Rejection] = {}
+    answers: dict[int, Answer] = {}
     for row, key in enumerate(variants.keys):
         files.append(inputs.file(*key))
         sizes = tuple(resized[row].tolist()), tuple(padded[row].tolist())

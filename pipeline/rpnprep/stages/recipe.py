@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rpnprep.config import Job
+from rpnprep.kernels import cuda
+from rpnprep.rpn.models.running import ModelSource
 from rpnprep.rpn.source import Source
 
 
@@ -13,3 +15,15 @@ class Recipe(NamedTuple):
     classes: tuple[str, ...]
     source: Source | None
     device: str
+
+    @property
+    def model(self) -> ModelSource | None:
+        return self.source if isinstance(self.source, ModelSource) else None
+
+    def devices(self, with_rpn: bool) -> dict[str, str]:
+        """Where this process runs the kernels and, `with_rpn`, a model: "cpu", or "cuda:" and the card."""
+        on_gpu = {"kernels": self.device == "cuda"}
+        if with_rpn and self.model:
+            on_gpu["rpn"] = self.model.runs_on_gpu(self.device)
+        card = cuda.card_name() if on_gpu["kernels"] else "chosen by the RPN"
+        return {part: f"cuda: {card}" if used else "cpu" for part, used in on_gpu.items()}

@@ -61,7 +61,9 @@ def compute_shard(
         facts = fingerprints.shared_facts(stage, job, source)
         facts[fingerprints.CLASSES] = fingerprints.ClassList.of(stage, recipe.classes, rejecting)
         tally = Counter(f"{problem.action} {problem.kind}" for problem in rows[1])
-        stamp = Stamp(facts | made_from, {"rows": len(rows[0]), "problems": len(rows[1]), **counts, **tally})
+        counts = {"rows": len(rows[0]), "problems": len(rows[1]), **counts, **tally}
+        devices = {} if stage == "images" else recipe.devices(with_rpn=stage == "proposals")
+        stamp = Stamp(facts | made_from, counts, devices)
         return Piece(stage, *rows, stamp, time.perf_counter() - started)
 
     if "images" in stages:

@@ -28,6 +28,7 @@ class Damaged(OutputError):
 class Stamp(NamedTuple):
     fingerprint: dict[str, Any]  # everything that the rows depend on
     counts: dict[str, int]  # what the summary adds up
+    devices: dict[str, str]  # where the "kernels" and the "rpn" ran; empty in the oldest files
 
 
 class Receipt(NamedTuple):
@@ -76,7 +77,7 @@ def receipt_for(content: bytes | pa.Buffer, stamp: Stamp) -> Receipt:
     return Receipt(digest(stamp.fingerprint), len(content), checksum(content))
 
 
-def write_file(location: Location, name: str, table: pa.Table, stamp: Stamp) -> Receipt:
+def encode(table: pa.Table, stamp: Stamp) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink,
@@ -90,9 +91,7 @@ def write_file(location: Location, name: str, table: pa.Table, stamp: Stamp) -> 
     ) as writer:
         writer.write_table(table, row_group_size=max(ROW_GROUP_BYTES * len(table) // (table.nbytes + 1), 1))
         writer.add_key_value_metadata({"rpnprep": json.dumps({"format": FORMAT_VERSION} | stamp._asdict())})
-    content = sink.getvalue()
-    location.write(name, content)
-    return receipt_for(content, stamp)
+    return sink.getvalue()
 
 
 def _encodings(columns: pa.Schema) -> dict[str, str]:
@@ -115,7 +114,7 @@ class ShardFile:
         with self._diagnosed():
             self._parquet = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
             stored = json.loads(self._parquet.metadata.metadata[b"rpnprep"])
-            self.stamp = Stamp(dict(stored["fingerprint"]), dict(stored["counts"]))
+            self.stamp = Stamp(dict(stored["fingerprint"]), dict(stored["counts"]), stored.get("devices", {}))
             expected = schema(name.partition("/")[0])
             if stored["format"] != FORMAT_VERSION or not self._parquet.schema_arrow.equals(expected):
                 raise ValueError("its format or columns are not its table's")

@@ -38,36 +38,58 @@ class Location:
 
     def is_folder(self) -> bool:
         """Whether the place is a folder, or could become one."""
-        with self._explained("reach", ""):
+        with self.explained("reach", ""):
             return self.filesystem.get_file_info(self.root).type != fs.FileType.File
 
     def sizes(self, folder: str = "") -> dict[str, int]:
         """What is directly in `folder`, by name within the output. Folders have size 0."""
-        with self._explained("list", folder):
+        with self.explained("list", folder):
             found = self.filesystem.get_file_info(fs.FileSelector(self.path(folder), allow_not_found=True))
         return {f"{folder}/{info.base_name}".lstrip("/"): info.size or 0 for info in found}
 
     def open(self, name: str) -> pa.NativeFile:
         """Raises FileNotFoundError."""
-        with self._explained("open", name, but=FileNotFoundError):
+        with self.explained("open", name, but=FileNotFoundError):
             return self.filesystem.open_input_file(self.path(name))
 
     def read(self, name: str) -> bytes | None:
         """None if there is no such file."""
-        with suppress(FileNotFoundError), self.open(name) as file, self._explained("read", name):
+        with suppress(FileNotFoundError), self.open(name) as file, self.explained("read", name):
             return file.read()
         return None
 
     def write(self, name: str, content: bytes | pa.Buffer) -> None:
-        with self._explained("write", name):
+        self.publish(self.stage(name, content), name)
+
+    def stage(self, name: str, content: bytes | pa.Buffer) -> str:
+        """Write what is to become `name` where no reader looks, and say where that is."""
+        staged = f"{UNFINISHED}/{uuid.uuid4().hex}"
+        with self.explained("write", name):
+            try:
+                self._put(staged, content)
+            except BaseException:
+                with suppress(OSError):
+                    self.filesystem.delete_file(self.path(staged))
+                raise
+        return staged
+
+    def publish(self, staged: str, name: str) -> None:
+        with self.explained("write", name):
             if self.is_local:
-                self._write_and_rename(name, content)
-            else:  # an object is published only when its upload completes
-                with self.filesystem.open_output_stream(self.path(name)) as stream:
-                    stream.write(content)
+                self.make_folder(os.path.dirname(name))
+                os.replace(self.path(staged), self.path(name))
+            else:  # the store copies it
+                self.filesystem.move(self.path(staged), self.path(name))
+
+    def overwrite(self, name: str, content: bytes) -> None:
+        """For a file that is only compared: in one request to an object store, which may leave it empty."""
+        if self.is_local:
+            return self.write(name, content)
+        with self.explained("write", name):
+            return self._put(name, content)
 
     def remove(self, name: str) -> None:
-        with self._explained("remove", name), suppress(FileNotFoundError):
+        with self.explained("remove", name), suppress(FileNotFoundError):
             self.filesystem.delete_file(self.path(name))
 
     def remove_if_empty(self, folder: str) -> None:
@@ -76,25 +98,22 @@ class Location:
                 os.rmdir(self.path(folder))
 
     def make_folder(self, folder: str) -> None:
-        with self._explained("create", folder):
+        with self.explained("create", folder):
             os.makedirs(self.path(folder), exist_ok=True)
 
-    def _write_and_rename(self, name: str, content: bytes | pa.Buffer) -> None:
-        for folder in UNFINISHED, os.path.dirname(name):
-            self.make_folder(folder)
-        temporary = self.path(f"{UNFINISHED}/{uuid.uuid4().hex}")
-        try:
-            with open(temporary, "wb") as file:
+    def _put(self, name: str, content: bytes | pa.Buffer) -> None:
+        if self.is_local:
+            self.make_folder(os.path.dirname(name))
+            with open(self.path(name), "wb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(temporary, self.path(name))
-        finally:
-            with suppress(OSError):
-                os.remove(temporary)
+        else:
+            with self.filesystem.open_output_stream(self.path(name)) as stream:
+                stream.write(content)
 
     @contextmanager
-    def _explained(self, verb: str, name: str, but: type[OSError] | tuple[()] = ()) -> Iterator[None]:
+    def explained(self, verb: str, name: str, but: type[OSError] | tuple[()] = ()) -> Iterator[None]:
         try:
             yield
         except but:

@@ -13,7 +13,7 @@ FILES = sorted(f.name for f in resources.files("rpnprep.kernels.cuda").iterdir()
 BUILDS = [(name, "float") for name in FILES] + [
     (name, "double") for name in ("anchors.cu", "boxes.cu", "rois.cu")
 ]
-ARCHITECTURES = [75, 80, 86, 89, 90]
+ARCHITECTURES = [70, 75, 80, 86, 89, 90]
 ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 # NVRTC's own cache would leave out the report, and no file uses all of a header (warning 177).
 REPORTING = ("--ptxas-options=-v", "--no-cache", "--diag-suppress=177")
@@ -64,7 +64,7 @@ def fusable(ptx):
 @pytest.mark.parametrize(("name", "real"), BUILDS)
 def test_compiles_without_warnings_spills_or_local_arrays(name, real, architecture):
     report, ptx = compiled(name, real, architecture)
-    assert "warning" not in report
+    assert "warning" not in report.replace("nvrtc: warning: Architectures prior to", "")  # of sm_70's age
     usage = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads", report)
     assert len(usage) >= ptx.count(".entry") > 0
     assert set(usage) == {("0", "0", "0")}, report

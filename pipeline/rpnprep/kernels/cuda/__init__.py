@@ -1,5 +1,10 @@
 """The kernels in CUDA C, through CuPy. Importing this package does not import CuPy."""
 
+import ctypes
+import os
+import sys
+
+from rpnprep.cache import shelter_library_caches
 from rpnprep.errors import RpnprepError
 from rpnprep.kernels.interface import Kernels
 
@@ -14,7 +19,45 @@ def why_no_gpu() -> str:
     return _find_gpus()[1]
 
 
+def card_name() -> str:
+    import cupy
+
+    runtime = cupy.cuda.runtime
+    return runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
+
+
+def free_bytes() -> int:
+    """On this process's card."""
+    import cupy
+
+    return cupy.cuda.runtime.memGetInfo()[0]
+
+
+def held_bytes() -> int:
+    """What this process's CuPy and PyTorch have taken from the card. Both keep their peak."""
+    import cupy
+
+    torch = sys.modules.get("torch")
+    return cupy.get_default_memory_pool().total_bytes() + (torch.cuda.memory_reserved() if torch else 0)
+
+
+def has_context() -> bool:
+    """Whether any library in this process has begun to compute on a GPU. Asking begins nothing."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    count, flags, active = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
+    driver.cuDeviceGetCount(ctypes.byref(count))  # stays 0 if nothing has started the driver
+    for device in range(count.value):
+        driver.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(active))
+        if active:
+            return True
+    return False
+
+
 def _find_gpus() -> tuple[int, str]:
+    shelter_library_caches()
     try:
         import cupy
 

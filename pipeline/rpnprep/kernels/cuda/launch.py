@@ -1,5 +1,6 @@
 """Compile a .cu file on first use, and launch its kernels on CuPy's current stream."""
 
+import os
 from functools import cache
 from typing import Any
 
@@ -26,7 +27,11 @@ class Module:
 
 @cache
 def _kernel(name: str, real: str, kernel: str) -> Any:
-    return cupy.RawModule(code=source(name, real), options=OPTIONS).get_function(kernel)
+    try:
+        return cupy.RawModule(code=source(name, real), options=OPTIONS).get_function(kernel)
+    except OSError as error:  # a failed write names no file
+        folder = os.environ.get("CUPY_CACHE_DIR", "~/.cupy")
+        raise OSError(f"{name} cannot be compiled into CuPy's cache, {folder}: {error}") from error
 
 
 def blocks(items: int, per_block: int = THREADS) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from rpnprep.cores import usable_cores
+from rpnprep.cores import usable_threads
 from rpnprep.kernels.interface import Array
 from rpnprep.kernels.jit import kernel
 from rpnprep.ragged import offsets_of
@@ -73,7 +73,7 @@ def _bus(device: int) -> Any:
 
 @cache
 def _stagers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(STAGING_THREADS, usable_cores()))
+    return ThreadPoolExecutor(min(STAGING_THREADS, usable_threads()))
 
 
 def _memcpy(context: Any, destination: Any, source: Any, size: Any) -> Any:

@@ -35,7 +35,7 @@ def _download() -> Path:
         return Path(hf_hub_download(REPOSITORY, FILE, revision=REVISION, cache_dir=cache_dir() / "hub"))
     except Exception as error:  # the client raises its own types, its HTTP library's and OSError
         cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise _unavailable(f"downloading it from Hugging Face failed ({cause})") from None
+        raise _unavailable(f"downloading it from Hugging Face into {cache_dir()} failed ({cause})") from None
 
 
 def _unavailable(cause: str) -> UsageError:

@@ -33,8 +33,10 @@ class CudaGraph:
 
     def __init__(self, path: Path, weights: Mapping[str, Array]) -> None:
         graph = onnx.load(path, load_external_data=False).graph
-        own = (each for each in graph.initializer if each.name not in weights)
-        self._constants = {"": None, **weights} | {each.name: onnx.numpy_helper.to_array(each) for each in own}
+        self._constants: dict[str, Any] = {"": None, **weights}  # "" is an input that is left out
+        for tensor in graph.initializer:
+            if tensor.name not in weights:
+                self._constants[tensor.name] = onnx.numpy_helper.to_array(tensor)
         self._input, self._outputs = graph.input[0].name, [each.name for each in graph.output]
         self._steps: list[Step] = []
         nodes, uses = list(graph.node), Counter(name for node in graph.node for name in node.input)

@@ -1,7 +1,7 @@
 """What every kind of model has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,21 @@ from rpnprep.kernels.interface import Array, DeviceArray
 from rpnprep.rpn.source import Request
 
 Outputs = Sequence[tuple[DeviceArray, DeviceArray]]  # a batch's scores and deltas, for each level
-Network = Callable[[Array], Outputs]
+
+
+class Network(ABC):
+    """A loaded model."""
+
+    on_gpu = False  # whether it has been seen to compute on a GPU
+    ignores_batch = False  # whether a picture's maps are the same, to the bit, in a batch of any size
+
+    @abstractmethod
+    def __call__(self, batch: Array) -> Outputs:
+        """`batch` holds pictures from `Model.feed`."""
+
+    def gpu_obstacle(self) -> str:
+        """What is known to keep it off any GPU with the packages installed here; empty if nothing is."""
+        return ""
 
 
 @dataclass(frozen=True)
@@ -32,10 +46,7 @@ class Model(ABC):
 
     @abstractmethod
     def load(self, device: str) -> Network:
-        """The network takes a batch of `feed`'s pictures."""
-
-    def can_use_gpu(self) -> bool:
-        return True
+        """For "cuda", on the GPU if the network can run there, and else on the CPU."""
 
     def feed(self, request: Request) -> Array:
         """A (3, padded height, padded width) float32 picture. Raises Rejection."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rpnprep.cores import usable_threads
 from rpnprep.datasets.files import read_bytes
 from rpnprep.errors import Rejection, UsageError
 from rpnprep.kernels.interface import Array
@@ -16,9 +17,7 @@ from rpnprep.rpn.models.model import Model, Network, Outputs, files_digest
 
 MAX_GRAPH_BYTES = 2 << 30  # protobuf's own limit; larger models keep their weights in other files
 INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
-CPU = "CPUExecutionProvider"
-# By default cuDNN times its algorithms and takes the fastest, which differs from worker to worker.
-CUDA = "CUDAExecutionProvider", {"cudnn_conv_algo_search": "HEURISTIC"}
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 # How protobuf writes the start of a tensor's {"location": file name}, up to the name's length. Looking for
 # it spares an up-to-date run from importing `onnx` and parsing the whole graph.
 LOCATION = re.compile(rb"\x6a[\x80-\xff]?[\x00-\x7f]\x0a\x08location\x12([\x80-\xff]?)([\x00-\x7f])")
@@ -31,11 +30,8 @@ class OnnxFile(Model):
     def digest(self) -> str:
         return files_digest(self.path, *(self.path.parent / name for name in _external_files(self.path)))
 
-    def can_use_gpu(self) -> bool:
-        return has_cuda()
-
     def load(self, device: str) -> Network:
-        return OnnxNetwork(self.path, device, {})
+        return OnnxNetwork(self.path, device, {}, tf32=self.settings.precision == "tf32")
 
 
 def _onnxruntime() -> Any:
@@ -45,25 +41,29 @@ def _onnxruntime() -> Any:
     return onnxruntime
 
 
-def has_cuda() -> bool:
-    return CUDA[0] in _onnxruntime().get_available_providers()
-
-
-class OnnxNetwork:
+class OnnxNetwork(Network):
     """`weights` stand in, by name, for those that the file leaves out."""
 
-    def __init__(self, path: Path, device: str, weights: Mapping[str, Array]) -> None:
+    def __init__(self, path: Path, device: str, weights: Mapping[str, Array], tf32: bool = False) -> None:
         onnxruntime = _onnxruntime()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # errors are raised, so they need not be printed too
-        threads = os.environ.get("OMP_NUM_THREADS", "")  # Ray sets it to a task's cores; 0 is every core
-        options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
+        options.intra_op_num_threads = usable_threads()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # so that CPU time is work
         # Kept, because the session borrows their memory.
         self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(each) for each in weights.values()]
         options.add_external_initializers(list(weights), self._weights)
-        on_gpu = device == "cuda" and has_cuda()
-        self._session = onnxruntime.InferenceSession(path, options, [CUDA, CPU] if on_gpu else [CPU])
+        self._has_cuda, providers = CUDA in onnxruntime.get_available_providers(), list[Any]([CPU])
+        if device == "cuda" and self._has_cuda:
+            # By default cuDNN times its algorithms and takes the fastest, which differs between workers.
+            providers.insert(0, (CUDA, {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": str(int(tf32))}))
+        self._session = onnxruntime.InferenceSession(path, options, providers)
+        self._session.disable_fallback()  # or an error would move it to the CPU unseen
+        self.on_gpu = CUDA in self._session.get_providers()  # it drops a provider that does not load
         self._input, self._outputs = _input(self._session, path), _output_names(self._session, path)
+
+    def gpu_obstacle(self) -> str:
+        return "" if self._has_cuda else "onnxruntime is its CPU build, not onnxruntime-gpu"
 
     def __call__(self, batch: Array) -> Outputs:
         pictures = batch.astype(INPUT_TYPES[self._input.type], copy=False)

@@ -3,6 +3,8 @@
 import inspect
 import pkgutil
 import sys
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -10,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rpnprep.errors import UsageError
-from rpnprep.kernels import to_host
+from rpnprep.kernels import cuda, to_host
 from rpnprep.kernels.interface import Array, DeviceArray
 from rpnprep.rpn.models.model import Model, Network, Outputs, files_digest
 
@@ -28,17 +30,12 @@ class PythonCallable(Model):
 
     def load(self, device: str) -> Network:
         self._extend_path()
+        had_context, tf32 = cuda.has_context(), self.settings.precision == "tf32"
         model = pkgutil.resolve_name(self.name)
         if not _is_torch(model, "nn.Module") and _takes_nothing(model):
             model = model()
-        if _is_torch(model, "nn.Module"):
-            from rpnprep.rpn.models.pytorch import load_weights, on_arrays, read_checkpoint
 
-            if self.checkpoint:
-                load_weights(model, read_checkpoint(self.checkpoint))
-            model = on_arrays(model, device, model)
-
-        def network(batch: Array) -> Outputs:
+        def forward(batch: Any) -> Outputs:
             result = model(batch)
             if not isinstance(result, tuple | list) or len(result) != 2:
                 raise UsageError(f"{self.name} must return (scores, deltas), not a {type(result).__name__}")
@@ -46,7 +43,13 @@ class PythonCallable(Model):
             levels = zip(*by_level, strict=True)
             return [(_array(scores, device), _array(deltas, device)) for scores, deltas in levels]
 
-        return network
+        if not _is_torch(model, "nn.Module"):
+            return FunctionNetwork(forward, tf32, had_context)
+        from rpnprep.rpn.models.pytorch import TorchNetwork, load_weights, read_checkpoint
+
+        if self.checkpoint:
+            load_weights(model, read_checkpoint(self.checkpoint))
+        return TorchNetwork(model, forward, device, tf32)
 
     def _extend_path(self) -> None:
         if self.folder not in sys.path:
@@ -63,6 +66,29 @@ class PythonCallable(Model):
         if not (spec and spec.has_location and spec.origin):
             raise UsageError(f"rpn.source: no module {module!r} is installed or in {self.folder}")
         return Path(spec.origin)
+
+
+class FunctionNetwork(Network):
+    """A function picks its own device. It is on a GPU if its outputs are, or if it made a CUDA context."""
+
+    def __init__(self, forward: Callable[[Array], Outputs], tf32: bool, had_context: bool) -> None:
+        self._forward, self._tf32, self._had_context = forward, tf32, had_context
+        self._seen = False
+
+    def __call__(self, batch: Array) -> Outputs:
+        with ExitStack() as stack:
+            if "torch" in sys.modules:
+                from rpnprep.rpn.models.pytorch import precision
+
+                stack.enter_context(precision(self._tf32))
+            outputs = self._forward(batch)
+        if not self._seen:  # a later context may be the kernels'
+            on_device = any(hasattr(scores, "__cuda_array_interface__") for scores, _ in outputs)
+            self._seen, self.on_gpu = True, on_device or (not self._had_context and cuda.has_context())
+        return outputs
+
+    def gpu_obstacle(self) -> str:
+        return "" if self.on_gpu or self._had_context else "the function does not use a GPU"
 
 
 def _is_torch(value: object, kind: str) -> bool:

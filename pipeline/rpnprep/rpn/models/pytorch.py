@@ -1,7 +1,8 @@
 """Run a PyTorch module, and hand its outputs over on the device where they are."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from rpnprep.errors import UsageError
 from rpnprep.kernels.interface import Array, DeviceArray
+from rpnprep.rpn.models.model import Network, Outputs
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -31,23 +33,47 @@ def load_weights(module: Any, weights: dict[str, Any]) -> None:
         raise UsageError(f"rpn.checkpoint does not fit the model: {cause:.400}") from None
 
 
-def on_arrays(module: Any, device: str, forward: Callable[[Any], Any]) -> Callable[[Array], Any]:
-    """`forward`, which runs `module`, made to take a NumPy batch to the device."""
-    place = "cuda" if device == "cuda" and torch.cuda.is_available() else "cpu"
-    module.to(place).eval()
+class TorchNetwork(Network):
+    """`forward` runs `module` on a batch of tensors, and returns scores and deltas for each level."""
 
-    def call(batch: Array) -> Any:
+    def __init__(self, module: Any, forward: Callable[[Any], Outputs], device: str, tf32: bool) -> None:
+        self.on_gpu = device == "cuda" and not self.gpu_obstacle()
+        self._forward, self._tf32, self._place = forward, tf32, "cuda" if self.on_gpu else "cpu"
+        module.to(self._place).eval()
+
+    def __call__(self, batch: Array) -> Outputs:
         # PyTorch picks other convolution routines for one thread than for several, and they round
-        # differently. A Ray task has one thread, so an in-process run takes one too.
+        # differently. A CPU worker has one thread, so an in-process run takes one too.
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:
-            with torch.no_grad():
-                return forward(torch.from_numpy(batch).to(place))
+            with torch.no_grad(), precision(self._tf32):
+                return self._forward(torch.from_numpy(batch).to(self._place))
         finally:
             torch.set_num_threads(threads)
 
-    return call
+    def gpu_obstacle(self) -> str:
+        return (
+            "" if torch.cuda.is_available() else f"PyTorch {torch.__version__} finds no GPU that it can use"
+        )
+
+
+@contextmanager
+def precision(tf32: bool) -> Iterator[None]:
+    """Left to itself, PyTorch runs a GPU's convolutions in TF32, and a model may ask that of products too."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    changes: list[tuple[Any, str, Any, Any]]
+    try:
+        changes = [(each, "allow_tf32", each.allow_tf32, tf32) for each in (cudnn, matmul)]
+    except RuntimeError:  # the model has used the switches of PyTorch 2.9, which cannot be mixed with those
+        wanted = "tf32" if tf32 else "ieee"
+        changes = [(each, "fp32_precision", each.fp32_precision, wanted) for each in (cudnn.conv, matmul)]
+    with ExitStack() as stack:
+        for owner, switch, usual, value in changes:
+            if value != usual:
+                stack.callback(setattr, owner, switch, usual)
+                setattr(owner, switch, value)
+        yield
 
 
 def hand_over(tensor: Any, device: str) -> DeviceArray:

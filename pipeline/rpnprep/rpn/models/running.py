@@ -1,8 +1,7 @@
-"""A model as a source of maps: loaded once a process, fed in batches, and checked."""
+"""A model as a source of maps: loaded once a process, and tried on one picture before any work."""
 
 import io
-import traceback
-from collections import defaultdict
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,19 +12,19 @@ import numpy as np
 import xxhash
 from PIL import Image
 
+from rpnprep.cache import shelter_library_caches
 from rpnprep.config import Job
 from rpnprep.datasets.record import Entry
 from rpnprep.errors import Rejection, RpnprepError, UsageError
 from rpnprep.geometry.grids import level_shapes, make_grids
 from rpnprep.geometry.resize import pad
-from rpnprep.kernels.interface import Array, LevelMaps
-from rpnprep.rpn.layout import check_maps
-from rpnprep.rpn.models.model import Model, Network, Outputs
-from rpnprep.rpn.source import Request
+from rpnprep.limits import MAX_ANCHORS
+from rpnprep.rpn.models.batches import ModelRaised, Runner, described
+from rpnprep.rpn.models.model import Model, Network
+from rpnprep.rpn.source import Answer, Request
 
 # A prime, so that one side of the trial picture is no multiple of a stride, and shows how a grid is rounded.
 TRIAL_EXTRA_WIDTH = 37
-PACKAGE = str(Path(__file__).parents[2])
 PLACES = {"source", "checkpoint", "backbone_dir"}  # settings that say where files are, not what they hold
 
 
@@ -39,10 +38,11 @@ class ModelSource:
 
     @classmethod
     def of(cls, model: Model, job: Job, root: Path) -> Self:
-        side = job.image.short_sides[0]
-        resized = np.array([[side, side + TRIAL_EXTRA_WIDTH]])
+        side = min(job.image.short_sides[0], job.image.max_side)
+        width = min(side + TRIAL_EXTRA_WIDTH, job.image.max_side)
+        resized = np.array([[max(width - TRIAL_EXTRA_WIDTH, -(-side // 2)), width]])
         sizes = tuple(resized[0].tolist()), tuple(pad(resized, job.image)[0].tolist())
-        trial = Request(b"", 1, False, *sizes, level_shapes(make_grids(job, resized), 0))
+        trial = Request(b"", 1, False, *sizes, tuple(level_shapes(make_grids(job, resized), 0)))
         return cls(model, model.digest(), root, trial)
 
     @property
@@ -51,101 +51,62 @@ class ModelSource:
 
     @property
     def identity(self) -> str:
-        declared = self.model.settings.model_dump_json(exclude=PLACES)
+        settings = self.model.settings
+        # The default precision is left out, so that outputs which do not record one stay current.
+        unsaid = {"precision"} if settings.precision == "float32" else set()
+        declared = settings.model_dump_json(exclude=PLACES | unsaid)
         return xxhash.xxh3_128_hexdigest(f"{self.digest} {declared}".encode())
 
     def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str | None:
         return entry.picture
 
-    def can_use_gpu(self) -> bool:
-        return self.model.can_use_gpu()
+    def maps(self, requests: Sequence[Request], device: str) -> list[Answer]:
+        return self._runner(device).maps(requests)
 
-    def prepare(self) -> None:
-        """Load the model, and run it on one picture."""
-        content = io.BytesIO()
-        Image.radial_gradient("L").save(content, "BMP")
+    def runs_on_gpu(self, device: str) -> bool:
+        return self._runner(device).network.on_gpu
+
+    def prepare(self, device: str) -> Network:
+        """Load the model, and run it on the trial picture. Raises UsageError."""
+        size = "{1} x {0}".format(*self.trial.padded)
+        if (anchors := sum(rows * cols * shapes for rows, cols, shapes in self.trial.grids)) > MAX_ANCHORS:
+            raise UsageError(
+                f"a {size} picture has {anchors:,} anchors, and the limit is {MAX_ANCHORS:,}; "
+                "lower image.short_sides or image.max_side"
+            )
         try:
-            (answer,) = self.maps([self.trial._replace(content=content.getvalue())], "cpu")
+            runner = self._runner(device)
+            answer = runner.answers(runner.decode({0: runner.trial}))[0]
         except RpnprepError as error:
-            raise UsageError(str(error)) from None
-        except Exception as error:  # a user's model can raise anything
-            raise UsageError(f"the RPN {self.name} cannot be run: {_described(error)}") from None
+            raise UsageError(str(error)) from error
+        except ModelRaised as error:
+            raise UsageError(f"the RPN {self.name} cannot be run on a {size} picture: {error}") from error
+        except (Exception, SystemExit) as error:  # loading a user's model can raise anything
+            raise UsageError(f"the RPN {self.name} cannot be run: {described(error)}") from error
         # Like the values in any other picture's maps, a NaN in these says nothing about the rest.
         if isinstance(answer, Rejection) and answer.kind != "map_not_finite":
-            height, width = self.trial.padded
-            raise UsageError(
-                f"the RPN {self.name} does not fit this job: for a {width} x {height} picture, {answer}"
-            )
+            raise UsageError(f"the RPN {self.name} does not fit this job: for a {size} picture, {answer}")
+        return runner.network
 
-    def maps(self, requests: Sequence[Request], device: str) -> list[list[LevelMaps] | Rejection]:
-        network, size = _loaded(self.model, self.digest, device), self.model.settings.batch_size
-        by_canvas = defaultdict(list)
-        for row, request in enumerate(requests):
-            by_canvas[request.padded].append(row)
-        answers: dict[int, list[LevelMaps] | Rejection] = {}
-        for rows in by_canvas.values():
-            for start in range(0, len(rows), size):
-                answers |= self._batch({row: requests[row] for row in rows[start : start + size]}, network)
-        return [answers[row] for row in range(len(requests))]
+    def seconds_per_picture(self, device: str) -> float:
+        """The prepared network's time on a full batch of the trial picture: a GPU's, or else one core's."""
+        runner = self._runner(device)
+        size = runner.batch_size(runner.trial)
+        batch = runner.decode(dict.fromkeys(range(size), runner.trial))
+        clock = time.perf_counter if runner.network.on_gpu else time.process_time
+        started = clock()
+        runner.answers(batch)
+        return (clock() - started) / size
 
-    def _batch(
-        self, requests: dict[int, Request], network: Network
-    ) -> dict[int, list[LevelMaps] | Rejection]:
-        answers: dict[int, list[LevelMaps] | Rejection] = {}
-        pictures = {}
-        for row, request in requests.items():
-            try:
-                pictures[row] = self.model.feed(request)
-            except Rejection as rejection:
-                answers[row] = rejection
-        outputs = self._run(list(pictures.values()), network) if pictures else []
-        for place, row in enumerate(pictures):
-            own = [(scores[place : place + 1], deltas[place : place + 1]) for scores, deltas in outputs]
-            try:
-                answers[row] = check_maps(own, requests[row].grids, self.model.settings)
-            except Rejection as rejection:
-                answers[row] = rejection
-        return answers
-
-    def _run(self, pictures: list[Array], network: Network) -> Outputs:
-        settings = self.model.settings
-        # Frameworks pick their arithmetic by the batch's shape. Filling a short batch up keeps a picture's
-        # maps the same whatever it is batched with.
-        batch = np.stack(pictures + pictures[-1:] * (settings.batch_size - len(pictures)))
-        if settings.input_layout == "nhwc":
-            batch = np.ascontiguousarray(batch.transpose(0, 2, 3, 1))
-        try:
-            outputs = network(batch)
-        except RpnprepError:
-            raise
-        except Exception as error:  # onnxruntime has no type for it, and PyTorch has several
-            if any(words in str(error).lower() for words in ("out of memory", "allocate memory")):
-                raise MemoryError(f"the RPN, at rpn.batch_size = {settings.batch_size}: {error}") from None
-            if isinstance(error, MemoryError):
-                raise
-            height, width = pictures[0].shape[1:]
-            raise RpnprepError(
-                f"the RPN {self.name} cannot be run on a {width} x {height} picture: {_described(error)}"
-            ) from None
-        for maps in (each for level in outputs for each in level):
-            if maps.ndim != 4 or len(maps) != len(batch):
-                raise RpnprepError(
-                    f"the RPN {self.name} gave a map of shape {maps.shape} for a batch of {len(batch)}; "
-                    "maps have four axes, and the batch comes first"
-                )
-        return outputs
-
-
-def _described(error: Exception) -> str:
-    """With the last line that ran outside the installed packages, which is likely the user's own."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [each for each in frames if "-packages" not in each.filename and PACKAGE not in each.filename]
-    place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}"
+    def _runner(self, device: str) -> Runner:
+        return _load(self.model, self.digest, self.trial, device)
 
 
 @lru_cache(maxsize=1)
-def _loaded(model: Model, digest: str, device: str) -> Network:
+def _load(model: Model, digest: str, trial: Request, device: str) -> Runner:
     if model.digest() != digest:
         raise RpnprepError(f"the files of the RPN {model.name} are not those that the run began with")
-    return model.load(device)
+    shelter_library_caches()
+    content = io.BytesIO()
+    Image.radial_gradient("L").save(content, "BMP")
+    return Runner(model, model.load(device), trial._replace(content=content.getvalue()))

@@ -30,17 +30,16 @@ class TorchvisionModel(Model):
             import torchvision
         except ImportError as error:
             raise UsageError(f"{self.name} needs the packages torch and torchvision: {error}") from None
-        from rpnprep.rpn.models.pytorch import hand_over, on_arrays
+        from rpnprep.rpn.models.pytorch import TorchNetwork, hand_over
 
         build = torchvision.models.get_model_builder(self.architecture)
         model = _from_checkpoint(build, self.checkpoint) if self.checkpoint else _published(build)
-        run = on_arrays(model, device, lambda batch: model.rpn.head(list(model.backbone(batch).values())))
 
-        def network(batch: Array) -> Outputs:
-            levels = zip(*run(batch), strict=True)
+        def forward(batch: Any) -> Outputs:
+            levels = zip(*model.rpn.head(list(model.backbone(batch).values())), strict=True)
             return [(hand_over(scores, device), hand_over(deltas, device)) for scores, deltas in levels]
 
-        return network
+        return TorchNetwork(model, forward, device, self.settings.precision == "tf32")
 
     def feed(self, request: Request) -> Array:
         """As the model's own transform does: normalise, then resize without antialiasing, then pad."""

@@ -1,0 +1,274 @@
+"""Keep a run's Ray workers supplied with shards, and replace those that fail.
+
+One worker tries each card first, and says how many the card can hold. Under `auto`, a GPU worker that cannot
+serve gives its cores to CPU workers. Workers that Ray has not yet placed are what an autoscaler sees.
+"""
+
+import logging
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from rpnprep.errors import OutputError, RpnprepError
+from rpnprep.executor.placement import FEEDING_CORES, Placement
+from rpnprep.executor.task import Failure, Result, Task
+from rpnprep.executor.worker import Assignment, RayWorker
+from rpnprep.wording import counted
+
+RETRIES = 3  # after a lost worker or node
+PATIENCE_SECONDS = 5.0  # after which a wait for a cluster's resources is shown, and CPU workers stand in
+REMINDER_SECONDS = 60.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Member:
+    """The driver's view of one worker."""
+
+    actor: Any
+    on_gpu: bool
+    granted: bool = False
+    covered: bool = False  # CPU workers have been asked for in its place
+    card: str = ""
+    admitted: bool = False  # to its card
+    task: Task | None = None
+
+
+class Pool:
+    def __init__(
+        self, assignment: Assignment, placement: Placement, tasks: list[Task], hide_gpus: bool
+    ) -> None:
+        """With `hide_gpus`, CPU workers see no card. Call `close` when done."""
+        self._assignment, self._placement, self._hide_gpus = assignment, placement, hide_gpus
+        self._shared, self._limit = ray.put(assignment), assignment.recipe.job.run.workers or math.inf
+        self._queue, self._unfinished = deque(tasks), {task.number for task in tasks}
+        self._results: deque[Result] = deque()
+        self._members: set[Member] = set()
+        self._idle: deque[Member] = deque()
+        self._busy: set[Member] = set()
+        self._calls: dict[Any, tuple[Member, Callable[[Member, Any], None]]] = {}
+        self._capacity: dict[str, int] = {}  # by card, once its first worker has reported
+        self._losses: Counter[int] = Counter()  # by shard
+        self._failed_starts = 0  # since the last worker that started
+        self._first_cause = ""  # for leaving a GPU; the user is told no other
+        self._next_look = math.inf
+
+    def start(self, patience: float | None) -> None:
+        """Return once a worker is ready. On a cluster, `patience` is the seconds to wait for a GPU."""
+        for on_gpu in [True] * self._placement.gpu_workers + [False] * self._placement.cpu_workers:
+            self._add(on_gpu)
+        self._started = self._last_shown = time.monotonic()
+        if patience is not None:
+            self._next_look = self._started + patience
+        while not self._idle:
+            self._handle_next()
+
+    def results(self) -> Iterator[Result]:
+        """In the order they finish."""
+        while self._unfinished or self._results:
+            self._dispatch()
+            if self._results:
+                yield self._results.popleft()
+            else:
+                self._handle_next()
+
+    def close(self) -> None:
+        for member in list(self._members):
+            self._dismiss(member)
+
+    def _add(self, on_gpu: bool) -> None:
+        cores = self._placement.gpu_worker_cores if on_gpu else 1
+        environment = {"OMP_NUM_THREADS": str(cores or FEEDING_CORES)}
+        if self._assignment.recipe.job.rpn.precision == "float32":
+            environment["NVIDIA_TF32_OVERRIDE"] = "0"  # cuDNN and cuBLAS obey it under any framework
+        if self._hide_gpus and not on_gpu:
+            environment["CUDA_VISIBLE_DEVICES"] = ""
+        actor = _ACTOR.options(num_cpus=cores, num_gpus=self._placement.gpu_share if on_gpu else 0).remote(
+            self._shared, "cuda" if on_gpu else "cpu", environment, log.getEffectiveLevel()
+        )
+        member = Member(actor, on_gpu)
+        self._members.add(member)
+        self._call(member, self._granted, "card")
+
+    def _call(self, member: Member, then: Callable[[Member, Any], None], *method: Any) -> None:
+        self._calls[member.actor.call.remote(*method)] = member, then
+
+    def _dismiss(self, member: Member) -> None:
+        self._members.discard(member)
+        self._busy.discard(member)
+        if member in self._idle:
+            self._idle.remove(member)
+        ray.kill(member.actor)
+
+    def _handle_next(self) -> None:
+        if time.monotonic() >= self._next_look:
+            self._look_at_the_wait()
+        done, _ = ray.wait(list(self._calls), timeout=1)
+        for reference in done:
+            member, then = self._calls.pop(reference)
+            if member not in self._members:
+                continue
+            try:
+                answer, records = ray.get(reference)
+            except ray.exceptions.RayError as error:
+                log.debug("a worker was lost", exc_info=True)
+                self._lost(member, str(error).strip().rpartition("\n")[2])
+                continue
+            for record in records:
+                logging.getLogger(record.name).handle(record)
+            if isinstance(answer, OutputError):
+                raise answer
+            then(member, answer)
+
+    # A worker's start
+
+    def _granted(self, member: Member, card: str) -> None:
+        member.granted, self._failed_starts = True, 0
+        if member.on_gpu:
+            member.card = card
+            member.actor.call.remote("load_libraries")
+            self._admit(card)
+        else:
+            self._idle.append(member)
+
+    def _admit(self, card: str) -> None:
+        """Let as many workers start on the card as it can hold, or one while that is not known."""
+        on_card = [member for member in self._members if member.card == card]
+        on_card.sort(key=lambda member: not member.admitted)
+        for place, member in enumerate(on_card):
+            if member.admitted or member not in self._members:
+                continue
+            if place < self._capacity.get(card, 1):
+                member.admitted = True
+                cores = self._placement.per_gpu * max(self._placement.gpu_worker_cores, 1)
+                self._call(member, self._proved, "prove_gpu", cores)
+            elif card in self._capacity:
+                self._leave_gpu(member, "it has no room for more workers")
+
+    def _proved(self, member: Member, verdict: int | str) -> None:
+        if isinstance(verdict, str):
+            self._capacity.setdefault(member.card, 0)  # if the first fails, the others would fail alike
+            self._leave_gpu(member, verdict)
+        else:
+            log.info("a GPU has room for %s", counted(verdict, "worker"))
+            self._capacity.setdefault(member.card, verdict)
+            self._idle.appendleft(member)
+        self._admit(member.card)
+
+    # Failures and waits
+
+    def _leave_gpu(self, member: Member, cause: str) -> None:
+        """Raises UsageError if the run may use only GPUs, and has none left."""
+        log.info("a GPU worker was dismissed: %s", cause)
+        self._dismiss(member)
+        self._note(cause)
+        if self._assignment.may_leave_gpu:
+            self._cover(member)
+        elif not self._members:
+            self._assignment.leave_gpu(self._first_cause)
+
+    def _note(self, cause: str) -> None:
+        if not self._first_cause:
+            self._first_cause = cause
+            if self._assignment.may_leave_gpu:
+                self._assignment.leave_gpu(cause)
+
+    def _cover(self, member: Member) -> None:
+        """Ask for CPU workers in place of a GPU worker, once."""
+        on_cpu = sum(not each.on_gpu for each in self._members)
+        if on_cpu and member.covered:
+            return
+        member.covered = True
+        cores = 1 if self._assignment.recipe.job.run.workers else max(self._placement.gpu_worker_cores, 1)
+        for _ in range(min(cores, len(self._unfinished) - on_cpu)):
+            self._add(on_gpu=False)
+
+    def _lost(self, member: Member, cause: str) -> None:
+        task = member.task
+        if task is None and member.on_gpu:
+            cause = f"a worker ended as it started: {cause}"
+            self._proved(member, cause) if member.admitted else self._leave_gpu(member, cause)
+            return
+        if task is None:
+            self._failed_starts += 1
+            if self._failed_starts > RETRIES * self._placement.workers:
+                raise RpnprepError(f"Ray's workers end as they start: {cause}")
+        else:
+            self._losses[task.number] += 1
+            if self._losses[task.number] > RETRIES:
+                failure = Failure(f"its worker was lost {RETRIES + 1} times: {cause}")
+                self._finish(Result.empty(task.number, failure))
+            self._put_back(member)
+            if member.on_gpu and self._assignment.may_leave_gpu and self._losses[task.number] > 1:
+                self._leave_gpu(member, f"its workers keep ending: {cause}")
+                return
+        self._dismiss(member)
+        self._add(member.on_gpu)
+
+    def _look_at_the_wait(self) -> None:
+        now = time.monotonic()
+        self._next_look = now + 1
+        waiting = [member for member in self._members if not member.granted]
+        for member in waiting:
+            if member.on_gpu and self._assignment.may_leave_gpu and not member.covered:
+                if ray.cluster_resources().get("GPU"):
+                    self._note("the cluster has not granted it, as other jobs may hold it")
+                self._cover(member)
+        pause = PATIENCE_SECONDS if self._last_shown == self._started else REMINDER_SECONDS
+        if len(waiting) == len(self._members) and now - self._last_shown >= pause:
+            self._last_shown, free, total = now, ray.available_resources(), ray.cluster_resources()
+            shares = (f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}s" for name in ("CPU", "GPU"))
+            log.warning("waiting for the cluster to grant a worker; %s are free", " and ".join(shares))
+
+    # Shards
+
+    def _dispatch(self) -> None:
+        while self._idle and self._queue and len(self._busy) < self._limit:
+            self._send(self._idle.popleft(), self._queue.popleft())
+        if self._queue:
+            return
+        # A core may need minutes for a shard that an idle GPU does in seconds. The first to finish counts.
+        raced = {each.task.number for each in self._busy if each.task and each.on_gpu}
+        unraced = self._unfinished - raced if self._assignment.with_model else set()
+        slow = [each.task for each in self._busy if each.task and each.task.number in unraced]
+        while slow and self._idle and self._idle[0].on_gpu and len(self._busy) < self._limit:
+            self._send(self._idle.popleft(), slow.pop())
+        for member in self._members - self._busy:
+            if not (member.on_gpu and slow):
+                self._dismiss(member)
+
+    def _send(self, member: Member, task: Task) -> None:
+        member.task = task
+        self._busy.add(member)
+        self._call(member, self._computed, "run", task)
+
+    def _computed(self, member: Member, result: Result) -> None:
+        if member.on_gpu and (fault := self._assignment.gpu_fault(result)):
+            self._put_back(member)
+            self._leave_gpu(member, fault)
+            return
+        self._busy.remove(member)
+        member.task = None
+        (self._idle.appendleft if member.on_gpu else self._idle.append)(member)
+        self._finish(result)
+
+    def _finish(self, result: Result) -> None:
+        if result.number in self._unfinished:
+            self._unfinished.remove(result.number)
+            self._results.append(result)
+
+    def _put_back(self, member: Member) -> None:
+        """Last in the queue, so that a shard which no GPU can take does not keep them from the others."""
+        self._busy.discard(member)
+        task = member.task
+        if task and task.number in self._unfinished and all(each.task is not task for each in self._busy):
+            self._queue.append(task)
+
+
+_ACTOR = ray.remote(RayWorker)
