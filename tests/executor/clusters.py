@@ -18,12 +18,12 @@ from tests.executor.processes import descendants, wait_until
 from tests.running import COMMAND, command, tables
 from tests.workspace import Workspace
 
-ADDRESS, RAY = "127.0.0.1:6390", str(Path(sys.executable).with_name("ray"))
+ADDRESS, RAY = "127.0.0.1:6379", str(Path(sys.executable).with_name("ray"))
 START = [RAY, "start", "--node-ip-address=127.0.0.1", "--object-store-memory=100000000"]
 
 
 def start_head(*options, dashboard=False, env=None):
-    head = [*START, "--head", "--port=6390", f"--include-dashboard={dashboard}", *options]
+    head = [*START, "--head", "--port=6379", f"--include-dashboard={dashboard}", *options]
     subprocess.run(head, check=True, env=env)
 
 
@@ -59,9 +59,9 @@ def losing_a_node(folder):
 
 def every_way_to_join(folder):
     space = Workspace(folder)
-    start_head("--num-cpus=1", "--ray-client-server-port=10091", dashboard=True)
+    start_head("--num-cpus=1", "--ray-client-server-port=10001", dashboard=True)
     job, expected = ["run", *space.arguments("--force")], space.fresh()
-    for address in ADDRESS, "auto", "ray://127.0.0.1:10091":
+    for address in ADDRESS, "auto", "ray://127.0.0.1:10001":
         done = command(*job, env=os.environ | {"RAY_ADDRESS": address})
         assert (done.returncode, "on Ray, 1 worker" in done.stdout) == (0, True), done
         assert tables(space.out) == expected
@@ -96,9 +96,8 @@ def a_gpu_that_another_job_holds(folder):
     assert shards_by_kernels(done) == {"cpu": 3}
     assert sum("other jobs may hold it" in note for note in notes(done)) == 1, done
     driver = watch_job(space, "--device", "cuda")
-    assert (
-        "waiting for the cluster to grant a worker; 2 of 2 CPUs and 0 of 1 GPUs" in driver.stderr.readline()
-    )
+    note = next(line for line in driver.stderr if line.startswith("note: "))
+    assert "waiting for the cluster to grant a worker; 2 of 2 CPUs and 0 of 1 GPUs" in note, note
     other.communicate(b"\n")
     assert json.loads(driver.communicate()[0])["ran"]["device"] == "cuda"
     return space
@@ -168,7 +167,7 @@ if __name__ == "__main__":
         "lo"
     ]
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as scratch:
-        os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        os.environ |= {"RAY_USAGE_STATS_ENABLED": "0"}
         os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "for-this-test", "RAY_TMPDIR": scratch}
         os.environ["PATH"] = f"{Path(RAY).parent}{os.pathsep}{os.environ['PATH']}"
         finished = globals()[sys.argv[1]](Path(sys.argv[2]))

@@ -16,10 +16,24 @@ from tests.running import COMMAND, command, rewritten, run, stamps, tables
 from tests.workspace import Workspace
 
 
+def without_port_probes(trace):
+    """Older Rays find a free port by binding a socket and closing it unused. Nothing can reach that."""
+    next_call = {}
+    for line in reversed(trace):
+        if found := re.match(r"(\d+) +(\w+)\((\d+)", line):
+            thread, call, socket = found.groups()
+            is_probe = call == "bind" and next_call.get((thread, socket)) == "close"
+            next_call[thread, socket] = call
+            if is_probe:
+                continue
+        yield line
+
+
 def test_the_first_run_goes_through_ray_equals_in_process_and_contacts_nothing(tmp_path):
     """The sample with its model, so that onnxruntime is traced too."""
     trace, out = tmp_path / "trace", tmp_path / "out"
-    tracer = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,sendto,sendmsg,bind", "-o", trace]
+    calls = "trace=connect,sendto,sendmsg,bind,listen,recvfrom,recvmsg,close"
+    tracer = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", calls, "-o", trace]
     traced = shutil.which("strace") is not None
     arguments = [*(tracer if traced else []), *COMMAND, "run", "voc", "--device", "cpu", "--out", out]
     done = subprocess.run(isolated(arguments, optional=True), capture_output=True, text=True)
@@ -29,7 +43,8 @@ def test_the_first_run_goes_through_ray_equals_in_process_and_contacts_nothing(t
     assert len(tables(out)["roi_targets"]) == 96
     if not traced:
         pytest.skip("the output is right, but without strace the connections were not checked")
-    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace.read_text()))
+    lines = "\n".join(without_port_probes(trace.read_text().splitlines()))
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', lines))
     assert addresses
     assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
@@ -42,6 +57,27 @@ assert "self.start_api_server(" in inspect.getsource(node.Node.start_head_proces
 assert "ray_constants.ENABLE_RAY_CLUSTER" in inspect.getsource(services)
 """
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("first", ["", "import ray"])
+def test_a_local_ray_refuses_whoever_lacks_its_token(first):
+    script = f"""
+{first}
+import os, subprocess, sys
+from rpnprep.executor import cluster, placement
+with cluster.local_cluster(placement.Placement(1)):
+    import ray
+    assert ray.get(ray.remote(lambda: 1).remote()) == 1
+    ask = f"import ray; ray._raylet.GcsClient('{{ray.get_runtime_context().gcs_address}}').get_all_node_info()"
+    for token in os.environ["RAY_AUTH_TOKEN"], "a guess":
+        env = os.environ | {{"RAY_AUTH_TOKEN": token, "RAY_py_gcs_connect_timeout_s": "2"}}
+        print(subprocess.run([sys.executable, "-c", ask], env=env, capture_output=True).returncode)
+"""
+    done = subprocess.run(
+        isolated([sys.executable, "-c", script], optional=True), capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["0", "1"], done
 
 
 def test_a_ray_without_those_names_is_not_started():

@@ -1,6 +1,8 @@
 """`rpnprep run`"""
 
+import sys
 import time
+from contextlib import nullcontext, redirect_stdout
 from typing import Annotated
 
 from typer import Exit, Option
@@ -63,7 +65,10 @@ def run(
     if not plan.work:
         tell("Every shard is up to date")
     try:
-        with progress(sum(len(state.entries) for state in plan.work), shown=not as_json) as advance:
+        with (
+            redirect_stdout(sys.stderr) if as_json else nullcontext(),  # Ray and models print there too
+            progress(sum(len(state.entries) for state in plan.work), shown=not as_json) as advance,
+        ):
             outcome = run_plan(plan, announce, lambda state: advance(len(state.entries)))
     except KeyboardInterrupt:
         complain("Stopped. Finished shards are kept; run the same command to go on.")

@@ -3,6 +3,7 @@
 import inspect
 import json
 import logging
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -84,6 +85,7 @@ def _logging_options() -> dict[str, Any]:
 
 @contextmanager
 def _connected(connect: Callable[[], None]) -> Iterator[None]:
+    os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")  # the newer default; older Rays warn
     try:
         with _keeping_sigterm():
             connect()

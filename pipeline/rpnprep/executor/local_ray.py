@@ -38,8 +38,9 @@ def start_local_ray(cpus: int, gpus: int, folder: str | None = None, **options: 
             f"this rpnprep cannot keep Ray {ray.__version__} from contacting other machines; "
             "upgrade rpnprep, or pass --workers 0 or --address"
         )
-    if imported_before:
-        ray_constants.ENABLE_RAY_CLUSTER = False  # read from the environment at import
+    if imported_before:  # it read the environment then
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        ray._raylet.Config.initialize("")
     with mock.patch.object(node.Node, "start_api_server"):
         ray.init(
             address="local",

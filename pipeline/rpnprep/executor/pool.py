@@ -231,6 +231,11 @@ class Pool:
     def _dispatch(self) -> None:
         while self._idle and self._queue and len(self._busy) < self._limit:
             self._send(self._idle.popleft(), self._queue.popleft())
+        if len(self._members) > len(self._queue):  # or an autoscaler would add nodes that find no work
+            for member in [each for each in self._members if not (each.granted or each.on_gpu)][
+                len(self._queue) :
+            ]:
+                self._dismiss(member)
         if self._queue:
             return
         # A core may need minutes for a shard that an idle GPU does in seconds. The first to finish counts.

@@ -3,16 +3,13 @@
 import ctypes
 import re
 from functools import cache
-from importlib import metadata, resources
+from importlib import metadata
 
 import pytest
 
 from rpnprep.kernels.cuda.source import OPTIONS, source
+from tests.kernels.cuda.builds import BUILDS
 
-FILES = sorted(f.name for f in resources.files("rpnprep.kernels.cuda").iterdir() if f.name.endswith(".cu"))
-BUILDS = [(name, "float") for name in FILES] + [
-    (name, "double") for name in ("anchors.cu", "boxes.cu", "rois.cu")
-]
 ARCHITECTURES = [70, 75, 80, 86, 89, 90]
 ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 # NVRTC's own cache would leave out the report, and no file uses all of a header (warning 177).

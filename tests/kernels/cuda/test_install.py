@@ -1,0 +1,101 @@
+"""What make installs on a machine with a GPU, and what the real CuPy makes of our source."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parents[3]
+
+# With no driver, CuPy cannot ask for the card's architecture, or load what it has compiled.
+COMPILE = """
+import sys
+from unittest import mock
+import cupy
+from cupy.cuda import compiler
+from rpnprep.kernels import cuda
+from rpnprep.kernels.cuda.source import OPTIONS, source
+from tests.kernels.cuda.builds import BUILDS
+
+assert cuda.count_gpus() or "finds no NVIDIA driver" in cuda.why_no_gpu(), cuda.why_no_gpu()
+import rpnprep.kernels.cuda.table, rpnprep.rpn.models.cuda_graph
+
+# CuPy's own element-wise kernels include these, and so the runtime's headers.
+own = '#include <cupy/carray.cuh>\\n#include <cuda_fp16.h>\\nextern "C" __global__ void own() {}'
+headers = cupy._core.core.assemble_cupy_compiler_options(OPTIONS)
+for code in [*(source(*build) for build in BUILDS), own]:
+    assert compiler.compile_using_nvrtc(code, headers, arch=sys.argv[1])[0]
+print("compiled for CUDA", cupy.cuda.nvrtc.getVersion()[0])
+"""
+
+
+def make(folder, driver, cards, *arguments):
+    """In `folder`, on a machine whose nvidia-smi shows this CUDA version and these compute capabilities."""
+    smi = folder / "nvidia-smi"
+    shown = f"echo '| NVIDIA-SMI 580.1   Driver Version: 580.1   CUDA Version: {driver} |'"
+    smi.write_text(f'#!/bin/sh\nif [ "$1" ]; then printf "%s\\n" {cards}; else {shown}; fi\n' * bool(driver))
+    smi.chmod(0o755)
+    for name in "Makefile", "pyproject.toml", "README.md", "pipeline":
+        if not (folder / name).exists():
+            (folder / name).symlink_to(CHECKOUT / name)
+    env = {key: value for key, value in os.environ.items() if not key.startswith("MAKE")}
+    env["PATH"] = f"{folder}{os.pathsep}{env['PATH']}"
+    done = subprocess.run(["make", *arguments], cwd=folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def requirements(printed):
+    """Of each pip command that make printed."""
+    return [
+        line.partition("--editable ")[2].strip() for line in printed.splitlines() if "pip install" in line
+    ]
+
+
+@pytest.mark.parametrize(
+    ("driver", "cards", "plain", "with_torch"),
+    [
+        ("", "", "'.'", "'.[train]'"),
+        ("11.8", "8.0", "'.'", "'.[train]'"),
+        ("12.4", "8.0", "'.[cuda12]'", "'.[cuda12,train]' 'torch<2.11'"),
+        ("13.0", "9.0 7.5", "'.[cuda13]'", "'.[cuda13,train]'"),
+        ("13.0", "12.0", "'.[cuda13]'", "'.[cuda13,train]'"),
+        ("13.0", "9.0 7.0", "'.[cuda12]'", "'.[cuda12,train]' 'torch<2.11'"),
+    ],
+)
+def test_the_extra_fits_the_driver_and_the_cards(tmp_path, driver, cards, plain, with_torch):
+    assert requirements(make(tmp_path, driver, cards, "-n", ".venv/.train")) == [plain, with_torch]
+
+
+def test_gpu_check_never_falls_back_on_the_stand_in(tmp_path):
+    assert "export RPNPREP_TEST_GPU" in (CHECKOUT / "Makefile").read_text()
+    env = os.environ | {"RPNPREP_TEST_GPU": "1", "CUDA_VISIBLE_DEVICES": ""}
+    test = "tests/kernels/cuda/test_start.py::test_with_a_gpu"
+    done = subprocess.run([sys.executable, "-m", "pytest", test], cwd=CHECKOUT, env=env, capture_output=True)
+    assert (done.returncode, b"RPNPREP_TEST_GPU is set, but" in done.stdout) == (1, True)
+
+
+@pytest.mark.full
+@pytest.mark.skipif(
+    not os.environ.get("RPNPREP_TEST_INSTALLS"), reason="installs 8 GB; set RPNPREP_TEST_INSTALLS"
+)
+@pytest.mark.parametrize(("driver", "card", "major"), [("12.4", "7.0", 12), ("13.0", "9.0", 13)])
+def test_the_real_cupy_compiles_every_kernel_before_and_after_every_other_install(
+    tmp_path, driver, card, major
+):
+    python = tmp_path / ".venv/bin/python"
+    try:
+        for targets in ["install"], [".venv/.test", ".venv/.bench", ".venv/.train"]:
+            make(tmp_path, driver, card, f"PYTHON={sys.executable}", *targets)
+            for imports in ["", "import torch\n"][: len(targets)]:  # torch loads CUDA libraries of its own
+                script = [python, "-c", imports + COMPILE, card.replace(".", "")]
+                done = subprocess.run(script, cwd=CHECKOUT, capture_output=True, text=True)
+                assert done.stdout == f"compiled for CUDA {major}\n", done.stderr
+        subprocess.run([python, "-m", "pip", "check"], check=True)
+        subprocess.run(
+            [python, "-c", f"import torch; assert torch.version.cuda[:2] == '{major}'"], check=True
+        )
+    finally:
+        subprocess.run(["rm", "-rf", tmp_path / ".venv"])
