@@ -69,7 +69,8 @@ from rpnprep.executor import cluster, placement
 with cluster.local_cluster(placement.Placement(1)):
     import ray
     assert ray.get(ray.remote(lambda: 1).remote()) == 1
-    ask = f"import ray; ray._raylet.GcsClient('{{ray.get_runtime_context().gcs_address}}').get_all_node_info()"
+    address = ray.get_runtime_context().gcs_address
+    ask = f"import ray; ray._raylet.GcsClient('{{address}}').get_all_node_info()"
     for token in os.environ["RAY_AUTH_TOKEN"], "a guess":
         env = os.environ | {{"RAY_AUTH_TOKEN": token, "RAY_py_gcs_connect_timeout_s": "2"}}
         print(subprocess.run([sys.executable, "-c", ask], env=env, capture_output=True).returncode)

@@ -8,16 +8,15 @@ import logging
 import math
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
 
 import ray
 
-from rpnprep.errors import OutputError, RpnprepError
-from rpnprep.executor.placement import FEEDING_CORES, Placement
+from rpnprep.errors import RpnprepError
+from rpnprep.executor.actors import Actors, Member
+from rpnprep.executor.placement import Placement
 from rpnprep.executor.task import Failure, Result, Task
-from rpnprep.executor.worker import Assignment, RayWorker
+from rpnprep.executor.worker import Assignment
 from rpnprep.wording import counted
 
 RETRIES = 3  # after a lost worker or node
@@ -27,34 +26,21 @@ REMINDER_SECONDS = 60.0
 log = logging.getLogger(__name__)
 
 
-@dataclass(eq=False)
-class Member:
-    """The driver's view of one worker."""
-
-    actor: Any
-    on_gpu: bool
-    granted: bool = False
-    covered: bool = False  # CPU workers have been asked for in its place
-    card: str = ""
-    admitted: bool = False  # to its card
-    task: Task | None = None
-
-
 class Pool:
     def __init__(
         self, assignment: Assignment, placement: Placement, tasks: list[Task], hide_gpus: bool
     ) -> None:
-        """With `hide_gpus`, CPU workers see no card. Call `close` when done."""
-        self._assignment, self._placement, self._hide_gpus = assignment, placement, hide_gpus
-        self._shared, self._limit = ray.put(assignment), assignment.recipe.job.run.workers or math.inf
+        """Call `close` when done."""
+        self._assignment, self._placement = assignment, placement
+        self._actors = Actors(assignment, placement, hide_gpus)
+        self._members = self._actors.members
+        self._limit = assignment.recipe.job.run.workers or math.inf  # on shards under way
         self._queue, self._unfinished = deque(tasks), {task.number for task in tasks}
         self._results: deque[Result] = deque()
-        self._members: set[Member] = set()
         self._idle: deque[Member] = deque()
         self._busy: set[Member] = set()
-        self._calls: dict[Any, tuple[Member, Callable[[Member, Any], None]]] = {}
         self._capacity: dict[str, int] = {}  # by card, once its first worker has reported
-        self._losses: Counter[int] = Counter()  # by shard
+        self._losses: Counter[tuple[int, bool]] = Counter()  # by shard, and whether on a GPU
         self._failed_starts = 0  # since the last worker that started
         self._first_cause = ""  # for leaving a GPU; the user is told no other
         self._next_look = math.inf
@@ -83,48 +69,18 @@ class Pool:
             self._dismiss(member)
 
     def _add(self, on_gpu: bool) -> None:
-        cores = self._placement.gpu_worker_cores if on_gpu else 1
-        environment = {"OMP_NUM_THREADS": str(cores or FEEDING_CORES)}
-        if self._assignment.recipe.job.rpn.precision == "float32":
-            environment["NVIDIA_TF32_OVERRIDE"] = "0"  # cuDNN and cuBLAS obey it under any framework
-        if self._hide_gpus and not on_gpu:
-            environment["CUDA_VISIBLE_DEVICES"] = ""
-        actor = _ACTOR.options(num_cpus=cores, num_gpus=self._placement.gpu_share if on_gpu else 0).remote(
-            self._shared, "cuda" if on_gpu else "cpu", environment, log.getEffectiveLevel()
-        )
-        member = Member(actor, on_gpu)
-        self._members.add(member)
-        self._call(member, self._granted, "card")
-
-    def _call(self, member: Member, then: Callable[[Member, Any], None], *method: Any) -> None:
-        self._calls[member.actor.call.remote(*method)] = member, then
+        self._actors.call(self._actors.add(on_gpu), self._granted, "card")
 
     def _dismiss(self, member: Member) -> None:
-        self._members.discard(member)
+        self._actors.stop(member)
         self._busy.discard(member)
         if member in self._idle:
             self._idle.remove(member)
-        ray.kill(member.actor)
 
     def _handle_next(self) -> None:
         if time.monotonic() >= self._next_look:
             self._look_at_the_wait()
-        done, _ = ray.wait(list(self._calls), timeout=1)
-        for reference in done:
-            member, then = self._calls.pop(reference)
-            if member not in self._members:
-                continue
-            try:
-                answer, records = ray.get(reference)
-            except ray.exceptions.RayError as error:
-                log.debug("a worker was lost", exc_info=True)
-                self._lost(member, str(error).strip().rpartition("\n")[2])
-                continue
-            for record in records:
-                logging.getLogger(record.name).handle(record)
-            if isinstance(answer, OutputError):
-                raise answer
-            then(member, answer)
+        self._actors.hear(self._lost)
 
     # A worker's start
 
@@ -132,7 +88,7 @@ class Pool:
         member.granted, self._failed_starts = True, 0
         if member.on_gpu:
             member.card = card
-            member.actor.call.remote("load_libraries")
+            self._actors.call(member, lambda member, nothing: None, "load_libraries")
             self._admit(card)
         else:
             self._idle.append(member)
@@ -147,7 +103,7 @@ class Pool:
             if place < self._capacity.get(card, 1):
                 member.admitted = True
                 cores = self._placement.per_gpu * max(self._placement.gpu_worker_cores, 1)
-                self._call(member, self._proved, "prove_gpu", cores)
+                self._actors.call(member, self._proved, "prove_gpu", cores)
             elif card in self._capacity:
                 self._leave_gpu(member, "it has no room for more workers")
 
@@ -192,22 +148,25 @@ class Pool:
     def _lost(self, member: Member, cause: str) -> None:
         task = member.task
         if task is None and member.on_gpu:
-            cause = f"a worker ended as it started: {cause}"
-            self._proved(member, cause) if member.admitted else self._leave_gpu(member, cause)
+            refuse = self._proved if member.admitted else self._leave_gpu
+            refuse(member, f"a worker ended as it started: {cause}")
             return
         if task is None:
             self._failed_starts += 1
             if self._failed_starts > RETRIES * self._placement.workers:
                 raise RpnprepError(f"Ray's workers end as they start: {cause}")
         else:
-            self._losses[task.number] += 1
-            if self._losses[task.number] > RETRIES:
-                failure = Failure(f"its worker was lost {RETRIES + 1} times: {cause}")
-                self._finish(Result.empty(task.number, failure))
-            self._put_back(member)
-            if member.on_gpu and self._assignment.may_leave_gpu and self._losses[task.number] > 1:
+            self._losses[task.number, member.on_gpu] += 1
+            losses = self._losses[task.number, member.on_gpu]
+            if member.on_gpu and self._assignment.may_leave_gpu and losses > 1:
+                self._put_back(member)
                 self._leave_gpu(member, f"its workers keep ending: {cause}")
                 return
+            if losses > RETRIES:
+                self._finish(
+                    Result.empty(task.number, Failure(f"its worker was lost {losses} times: {cause}"))
+                )
+            self._put_back(member)
         self._dismiss(member)
         self._add(member.on_gpu)
 
@@ -231,11 +190,10 @@ class Pool:
     def _dispatch(self) -> None:
         while self._idle and self._queue and len(self._busy) < self._limit:
             self._send(self._idle.popleft(), self._queue.popleft())
-        if len(self._members) > len(self._queue):  # or an autoscaler would add nodes that find no work
-            for member in [each for each in self._members if not (each.granted or each.on_gpu)][
-                len(self._queue) :
-            ]:
-                self._dismiss(member)
+        # Or an autoscaler would add nodes that find no work.
+        ungranted = [each for each in self._members if not (each.granted or each.on_gpu)]
+        for member in ungranted[len(self._queue) :]:
+            self._dismiss(member)
         if self._queue:
             return
         # A core may need minutes for a shard that an idle GPU does in seconds. The first to finish counts.
@@ -251,7 +209,7 @@ class Pool:
     def _send(self, member: Member, task: Task) -> None:
         member.task = task
         self._busy.add(member)
-        self._call(member, self._computed, "run", task)
+        self._actors.call(member, self._computed, "run", task)
 
     def _computed(self, member: Member, result: Result) -> None:
         if member.on_gpu and (fault := self._assignment.gpu_fault(result)):
@@ -274,6 +232,3 @@ class Pool:
         task = member.task
         if task and task.number in self._unfinished and all(each.task is not task for each in self._busy):
             self._queue.append(task)
-
-
-_ACTOR = ray.remote(RayWorker)

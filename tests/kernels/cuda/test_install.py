@@ -1,6 +1,7 @@
 """What make installs on a machine with a GPU, and what the real CuPy makes of our source."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -24,9 +25,12 @@ import rpnprep.kernels.cuda.table, rpnprep.rpn.models.cuda_graph
 
 # CuPy's own element-wise kernels include these, and so the runtime's headers.
 own = '#include <cupy/carray.cuh>\\n#include <cuda_fp16.h>\\nextern "C" __global__ void own() {}'
-headers = cupy._core.core.assemble_cupy_compiler_options(OPTIONS)
+compiler._get_arch_for_options_for_nvrtc = compiler._get_arch_for_options_for_nvrtc.__wrapped__
+compiler.function = loader = mock.Mock()
+headers = {"use_bundled_headers": True, "use_toolkit_headers": True}
 for code in [*(source(*build) for build in BUILDS), own]:
-    assert compiler.compile_using_nvrtc(code, headers, arch=sys.argv[1])[0]
+    compiler._compile_module_with_cache(code, OPTIONS, arch=sys.argv[1], **headers)
+assert [call.args[0][:4] for call in loader.Module().load.mock_calls] == [b"\\x7fELF"] * (len(BUILDS) + 1)
 print("compiled for CUDA", cupy.cuda.nvrtc.getVersion()[0])
 """
 
@@ -85,17 +89,17 @@ def test_gpu_check_never_falls_back_on_the_stand_in(tmp_path):
 def test_the_real_cupy_compiles_every_kernel_before_and_after_every_other_install(
     tmp_path, driver, card, major
 ):
-    python = tmp_path / ".venv/bin/python"
+    python, env = tmp_path / ".venv/bin/python", os.environ | {"CUPY_CACHE_IN_MEMORY": "1"}
     try:
         for targets in ["install"], [".venv/.test", ".venv/.bench", ".venv/.train"]:
             make(tmp_path, driver, card, f"PYTHON={sys.executable}", *targets)
             for imports in ["", "import torch\n"][: len(targets)]:  # torch loads CUDA libraries of its own
                 script = [python, "-c", imports + COMPILE, card.replace(".", "")]
-                done = subprocess.run(script, cwd=CHECKOUT, capture_output=True, text=True)
+                done = subprocess.run(script, cwd=CHECKOUT, env=env, capture_output=True, text=True)
                 assert done.stdout == f"compiled for CUDA {major}\n", done.stderr
         subprocess.run([python, "-m", "pip", "check"], check=True)
         subprocess.run(
             [python, "-c", f"import torch; assert torch.version.cuda[:2] == '{major}'"], check=True
         )
     finally:
-        subprocess.run(["rm", "-rf", tmp_path / ".venv"])
+        shutil.rmtree(tmp_path / ".venv", ignore_errors=True)
