@@ -6,12 +6,15 @@ BIN := .venv/bin
 # The CuPy extra that fits the NVIDIA driver and cards, if there are any. CUDA 13 needs compute capability 7.5.
 DRIVER = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *(1[2-9]|[2-9][0-9]).*/\2/p' | head -n 1)
 OLD_CARDS = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | awk '$$1 + 0 > 0 && $$1 < 7.5')
-CUDA = $(if $(DRIVER),cuda$(if $(filter 12,$(DRIVER))$(OLD_CARDS),12,13))
+# Without a driver, as on a cluster's login node, the extra that .venv already has stays.
+INSTALLED = $(foreach extra,cuda12 cuda13,$(if $(wildcard .venv/lib/*/site-packages/cupy_$(extra)x-*),$(extra)))
+CUDA = $(if $(DRIVER),cuda$(if $(filter 12,$(DRIVER))$(OLD_CARDS),12,13),$(firstword $(INSTALLED)))
 # $(call install,EXTRA). The CUDA extra is always asked for too, or torch would replace what CuPy needs.
 # torch 2.10 is the last whose default build is for CUDA 12.
 comma := ,
 extras = $(subst $() ,$(comma),$(strip $(CUDA) $1))
-install = $(BIN)/python -m pip install --quiet --editable '.$(if $(extras),[$(extras)])' \
+install = $(if $(filter-out $(CUDA),$(INSTALLED)),$(BIN)/python -m pip uninstall --yes $(INSTALLED:%=cupy-%x) && )\
+	$(BIN)/python -m pip install --quiet --editable '.$(if $(extras),[$(extras)])' \
 	$(if $(and $(filter cuda12,$(CUDA)),$(filter bench train,$1)),'torch<2.11')
 
 # $(call quoted,NAME) is a variable's text as one shell word, with nothing in it expanded.

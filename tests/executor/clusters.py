@@ -85,21 +85,30 @@ def a_gpu_without_cupy(folder):
     return space
 
 
-def a_gpu_that_another_job_holds(folder):
-    space = Workspace(folder)
-    start_head("--num-cpus=2", "--num-gpus=1", env=with_cards(folder, "ok"))
-    hold = "import ray, time; ray.init('auto'); ray.get(ray.util.placement_group([{'GPU': 1}]).ready()); "
+def hold_the_gpu():
+    """Until the process that this returns is sent a line."""
+    hold = "import ray; ray.init('auto'); ray.get(ray.util.placement_group([{'GPU': 1}]).ready()); "
     other = subprocess.Popen([sys.executable, "-uc", hold + "print('held'); input()"], stdin=-1, stdout=-1)
     next(line for line in other.stdout if line == b"held\n")
+    return other
 
-    done = run_job(space, "--workers", 2)
-    assert shards_by_kernels(done) == {"cpu": 3}
-    assert sum("other jobs may hold it" in note for note in notes(done)) == 1, done
-    driver = watch_job(space, "--device", "cuda")
+
+def a_gpu_that_another_job_holds(folder):
+    space = Workspace(folder, images=1000, settings={"output.shard_size": 1})
+    start_head("--num-cpus=2", "--num-gpus=1", env=with_cards(folder, "ok"))
+    other, driver = hold_the_gpu(), watch_job(space, "--device", "cuda", "--shards", 0)
     note = next(line for line in driver.stderr if line.startswith("note: "))
     assert "waiting for the cluster to grant a worker; 2 of 2 CPUs and 0 of 1 GPUs" in note, note
     other.communicate(b"\n")
     assert json.loads(driver.communicate()[0])["ran"]["device"] == "cuda"
+
+    # Under auto, the CPU starts at once, and the GPU joins in when it is free.
+    other, driver = hold_the_gpu(), watch_job(space, "--workers", 2)
+    wait_until(lambda: len(list(space.out.glob("roi_targets/*"))) >= 3)
+    other.communicate(b"\n")
+    done = subprocess.CompletedProcess(driver.args, 0, *driver.communicate())
+    assert shards_by_kernels(done).keys() == {"cpu", "cuda: stand-in 0"}, done
+    assert sum("other jobs may hold it" in note for note in notes(done)) == 1, done
     return space
 
 

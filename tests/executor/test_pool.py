@@ -22,8 +22,8 @@ class SimulatedActors:
         self.rng, self.cards, self.fate = rng, cards, fate
         self.members, self.calls = set(), {}
 
-    def add(self, on_gpu):
-        self.members.add(member := Member(None, on_gpu))
+    def add(self, on_gpu, covered):
+        self.members.add(member := Member(None, on_gpu, covered=covered))
         return member
 
     def call(self, member, then, method, *arguments):
@@ -50,9 +50,11 @@ class SimulatedActors:
             then(member, Result.empty(arguments[0].number, failure)._replace(devices=member.on_gpu))
 
 
-def simulate(monkeypatch, actors, placement, shards, device="auto"):
+def simulate(monkeypatch, actors, placement, shards, device="auto", takes_gpu=False):
     monkeypatch.setattr(pool, "Actors", lambda *arguments: actors)
-    assignment = Assignment(SimpleNamespace(job=make_job({"run.device": device})), None, True, None)
+    assignment = Assignment(
+        SimpleNamespace(job=make_job({"run.device": device})), None, True, takes_gpu, None
+    )
     workers = pool.Pool(assignment, placement, [Task(number, [], (), {}) for number in range(shards)], True)
     workers.start(patience=None)
     return list(workers.results())
@@ -94,3 +96,18 @@ def test_cuda_is_refused_with_the_first_cause_once_no_card_is_left(monkeypatch):
     actors = SimulatedActors(random.Random(0), {"a": "too old"}, lambda member: "done")
     with pytest.raises(UsageError, match="cannot use the GPU: too old"):
         simulate(monkeypatch, actors, Placement(0, 4, 1), 5, "cuda")
+
+
+def test_under_cuda_a_broken_card_leaves_its_shards_to_a_sound_one(monkeypatch):
+    def fate(member):
+        return "raises" if member.card == "broken" else "done"
+
+    actors = SimulatedActors(random.Random(0), {"broken": 2, "sound": 4}, fate)
+    results = simulate(monkeypatch, actors, Placement(0, 6, 2), 40, "cuda")
+    assert [each.failure for each in results] == [None] * 40
+
+
+def test_a_model_that_takes_a_gpu_by_itself_gets_no_more_workers_than_the_card_holds(monkeypatch):
+    actors = SimulatedActors(random.Random(0), {"a": 2}, lambda member: "done")
+    results = simulate(monkeypatch, actors, Placement(0, 4, 1), 40, takes_gpu=True)
+    assert [each.devices for each in results] == [True] * 40

@@ -11,7 +11,7 @@ import pytest
 import rpnprep
 from rpnprep.errors import RpnprepError, UsageError
 from rpnprep.kernels import cuda
-from rpnprep.rpn.models import running
+from rpnprep.rpn.models import python_callable, running
 from tests.rpn.modelling import LOGITS, choose, noise_data
 from tests.running import command, run, table, tables
 
@@ -73,6 +73,11 @@ def breaks_for_good(batch):
 def reads_a_lost_disk(batch):
     if batch.shape[2] > batch.shape[3]:
         raise OSError(5, "Input/output error")
+    return maps(batch)
+
+def finds_the_card_crowded(batch):
+    if batch.shape[2] > batch.shape[3]:
+        raise RuntimeError("CUDNN_STATUS_INTERNAL_ERROR")
     return maps(batch)
 
 def exits(batch):
@@ -165,7 +170,7 @@ def test_a_picture_on_which_the_model_raises_is_named_and_costs_only_itself(
     assert tables("out")["proposals"] == [row for row in tables("whole")["proposals"] if row[0] != "1"]
 
 
-@pytest.mark.parametrize("name", ["breaks_for_good", "reads_a_lost_disk"])
+@pytest.mark.parametrize("name", ["breaks_for_good", "reads_a_lost_disk", "finds_the_card_crowded"])
 def test_a_fault_of_the_machine_is_not_stored_against_a_picture(data, cli, name):
     status, text = cli(*command_line(data, name))
     assert (status, "shard 0 failed" in text, f", in {name}" in text) == (1, True, True), text
@@ -191,7 +196,9 @@ def test_a_function_is_on_the_gpu_if_it_makes_a_cuda_context(data, monkeypatch):
         choose(data, using("maps")).source.prepare("cpu").gpu_obstacle() == "the function does not use a GPU"
     )
     monkeypatch.setattr(cuda, "has_context", lambda: bool(sys.modules["my_rpn"].builds))
-    assert choose(data, using("build")).source.prepare("cpu").on_gpu
+    monkeypatch.setattr(python_callable, "_MADE_THE_CONTEXT", set())
+    for device in "cpu", "cuda":
+        assert choose(data, using("build")).source.prepare(device).on_gpu
 
 
 def test_only_a_precision_other_than_float32_is_part_of_a_models_identity(data):

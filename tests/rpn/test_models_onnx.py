@@ -109,6 +109,13 @@ def test_a_cuda_provider_is_asked_for_the_precision_and_not_believed_unless_it_l
         return usual(path, options, [onnx_file.CPU])
 
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [onnx_file.CUDA, onnx_file.CPU])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: asked.append("libraries"))
     monkeypatch.setattr(onnxruntime, "InferenceSession", session)
     network = choose(data, save(tmp_path / "a.onnx") | {"rpn.precision": precision}).source.prepare("cuda")
-    assert (asked[0][0], asked[0][1]["use_tf32"], network.on_gpu) == (onnx_file.CUDA, use_tf32, False)
+    first, (provider, options) = asked
+    assert (first, provider, options["use_tf32"], network.on_gpu) == (
+        "libraries",
+        onnx_file.CUDA,
+        use_tf32,
+        False,
+    )

@@ -40,16 +40,20 @@ class Actors:
         self._calls: dict[Any, tuple[Member, Handler]] = {}
         self.members: set[Member] = set()
 
-    def add(self, on_gpu: bool) -> Member:
+    def add(self, on_gpu: bool, covered: bool = False) -> Member:
+        """A covered worker holds no cores, since those that stand in for it may have taken them all."""
         cores = self._placement.gpu_worker_cores if on_gpu else 1
         environment = {"OMP_NUM_THREADS": str(cores or FEEDING_CORES)}
         if self._assignment.recipe.job.rpn.precision == "float32":
             environment["NVIDIA_TF32_OVERRIDE"] = "0"  # cuDNN and cuBLAS obey it under any framework
         if self._hide_gpus and not on_gpu:
             environment["CUDA_VISIBLE_DEVICES"] = ""
-        kind = _ACTOR.options(num_cpus=cores, num_gpus=self._placement.gpu_share if on_gpu else 0)
+        kind = _ACTOR.options(
+            num_cpus=0 if covered else cores, num_gpus=self._placement.gpu_share if on_gpu else 0
+        )
         device = "cuda" if on_gpu else "cpu"
         member = Member(kind.remote(self._shared, device, environment, log.getEffectiveLevel()), on_gpu)
+        member.covered = covered
         self.members.add(member)
         return member
 

@@ -17,13 +17,13 @@ class Dispatcher:
         """Try the model, join the user's cluster if there is one, and choose the workers."""
         settings = plan.recipe.job.run
         self._plan, self._address = plan, placement.cluster_address(settings)
-        self._work = work = placement.measure(plan)
+        work = placement.measure(plan)
         if self._address is None:
             self.placement, to_beat = placement.place_locally(plan, work)
         else:
             stack.enter_context(cluster.existing_cluster(self._address))
             self.placement, to_beat = placement.place_on_cluster(plan, work, cluster.resources(work.shards))
-        self._assignment = Assignment(plan.recipe, plan.location, work.pictures > 0, to_beat)
+        self._assignment = Assignment(plan.recipe, plan.location, work.pictures > 0, work.takes_gpu, to_beat)
 
     def start(self, stack: ExitStack) -> Iterator[Result]:
         """Return once a worker is ready. The shards are computed as the results are read."""
@@ -36,7 +36,7 @@ class Dispatcher:
 
         patience = None if self._address is None else PATIENCE_SECONDS if cluster.has_free_gpu() else 0
         # On the user's own machine, a function that takes a GPU by itself is not kept from it.
-        hide_gpus = self._address is not None or not self._work.takes_gpu
+        hide_gpus = self._address is not None or not self._assignment.takes_gpu
         pool = stack.enter_context(closing(Pool(self._assignment, self.placement, tasks, hide_gpus)))
         pool.start(patience)
         return pool.results()

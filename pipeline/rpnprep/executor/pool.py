@@ -68,8 +68,8 @@ class Pool:
         for member in list(self._members):
             self._dismiss(member)
 
-    def _add(self, on_gpu: bool) -> None:
-        self._actors.call(self._actors.add(on_gpu), self._granted, "card")
+    def _add(self, on_gpu: bool, covered: bool = False) -> None:
+        self._actors.call(self._actors.add(on_gpu, covered), self._granted, "card")
 
     def _dismiss(self, member: Member) -> None:
         self._actors.stop(member)
@@ -101,9 +101,9 @@ class Pool:
             if member.admitted or member not in self._members:
                 continue
             if place < self._capacity.get(card, 1):
-                member.admitted = True
+                member.admitted, is_busy = True, card in self._capacity  # a busy card cannot be timed
                 cores = self._placement.per_gpu * max(self._placement.gpu_worker_cores, 1)
-                self._actors.call(member, self._proved, "prove_gpu", cores)
+                self._actors.call(member, self._proved, "prove_gpu", None if is_busy else cores)
             elif card in self._capacity:
                 self._leave_gpu(member, "it has no room for more workers")
 
@@ -140,6 +140,8 @@ class Pool:
         on_cpu = sum(not each.on_gpu for each in self._members)
         if on_cpu and member.covered:
             return
+        if self._assignment.takes_gpu and any(each.admitted for each in self._members):
+            return  # they would load the model on a card all the same
         member.covered = True
         cores = 1 if self._assignment.recipe.job.run.workers else max(self._placement.gpu_worker_cores, 1)
         for _ in range(min(cores, len(self._unfinished) - on_cpu)):
@@ -168,7 +170,7 @@ class Pool:
                 )
             self._put_back(member)
         self._dismiss(member)
-        self._add(member.on_gpu)
+        self._add(member.on_gpu, member.covered)
 
     def _look_at_the_wait(self) -> None:
         now = time.monotonic()
@@ -178,9 +180,11 @@ class Pool:
             if member.on_gpu and self._assignment.may_leave_gpu and not member.covered:
                 if ray.cluster_resources().get("GPU"):
                     self._note("the cluster has not granted it, as other jobs may hold it")
+                self._dismiss(member)
                 self._cover(member)
+                self._add(on_gpu=True, covered=True)
         pause = PATIENCE_SECONDS if self._last_shown == self._started else REMINDER_SECONDS
-        if len(waiting) == len(self._members) and now - self._last_shown >= pause:
+        if not any(member.granted for member in self._members) and now - self._last_shown >= pause:
             self._last_shown, free, total = now, ray.available_resources(), ray.cluster_resources()
             shares = (f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}s" for name in ("CPU", "GPU"))
             log.warning("waiting for the cluster to grant a worker; %s are free", " and ".join(shares))
@@ -213,9 +217,12 @@ class Pool:
 
     def _computed(self, member: Member, result: Result) -> None:
         if member.on_gpu and (fault := self._assignment.gpu_fault(result)):
-            self._put_back(member)
-            self._leave_gpu(member, fault)
-            return
+            self._losses[result.number, True] += 1
+            has_another_try = len(self._members) > 1 and self._losses[result.number, True] <= RETRIES
+            if self._assignment.may_leave_gpu or has_another_try:
+                self._put_back(member)
+                self._leave_gpu(member, fault)
+                return
         self._busy.remove(member)
         member.task = None
         (self._idle.appendleft if member.on_gpu else self._idle.append)(member)

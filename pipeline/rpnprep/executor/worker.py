@@ -21,6 +21,7 @@ class Assignment(NamedTuple):
     recipe: Recipe
     location: Location
     with_model: bool  # some shard needs the model run
+    takes_gpu: bool  # the model uses a GPU without being asked to
     to_beat: float | None  # a core's seconds a picture, if a GPU is to be used only where it is faster
 
     @property
@@ -32,7 +33,7 @@ class Assignment(NamedTuple):
 
         Running out of memory and a lost context look like any other error that was not foreseen.
         """
-        if not (self.may_leave_gpu and result.failure and result.failure.traceback):
+        if not (result.failure and result.failure.traceback):
             return ""
         log.debug("shard %d failed on a GPU\n%s", result.number, result.failure.traceback)
         return result.failure.cause
@@ -48,13 +49,13 @@ class Worker:
     def __init__(self, assignment: Assignment, device: str) -> None:
         self._assignment, self._recipe = assignment, assignment.recipe._replace(device=device)
 
-    def prove_gpu(self, cores: int) -> int | str:
-        """How many workers the card can hold, or why it cannot serve. `cores` are those that feed it."""
+    def prove_gpu(self, cores: int | None) -> int | str:
+        """How many workers the card can hold, or why it cannot serve. It must beat `cores`, if given."""
         from rpnprep.executor.gpu_trial import prove_gpu
 
-        to_beat = self._assignment.to_beat
+        to_beat = self._assignment.to_beat / cores if self._assignment.to_beat and cores else None
         try:
-            return prove_gpu(self._recipe, self._assignment.with_model, to_beat and to_beat / cores)
+            return prove_gpu(self._recipe, self._assignment.with_model, to_beat)
         except Exception as error:  # drivers, compilers and frameworks share no narrower base
             log.debug("the GPU failed its trial", exc_info=True)
             kind = "" if isinstance(error, RpnprepError) else f"{type(error).__name__}: "
@@ -74,7 +75,7 @@ def run_in_process(assignment: Assignment, on_gpu: bool, tasks: list[Task]) -> I
     def results(gpu_worker: Worker | None) -> Iterator[Result]:
         for task in tasks:
             result = (gpu_worker or on_cpu).run(task)
-            if gpu_worker and (fault := assignment.gpu_fault(result)):
+            if gpu_worker and assignment.may_leave_gpu and (fault := assignment.gpu_fault(result)):
                 assignment.leave_gpu(fault)
                 gpu_worker, result = None, on_cpu.run(task)
             yield result

@@ -73,6 +73,12 @@ def test_the_extra_fits_the_driver_and_the_cards(tmp_path, driver, cards, plain,
     assert requirements(make(tmp_path, driver, cards, "-n", ".venv/.train")) == [plain, with_torch]
 
 
+def test_an_installed_cupy_is_kept_without_a_driver_and_removed_for_the_other(tmp_path):
+    (tmp_path / ".venv/lib/python3/site-packages/cupy_cuda12x-14.3.0.dist-info").mkdir(parents=True)
+    assert requirements(make(tmp_path, "", "", "-n", ".venv/.train"))[1] == "'.[cuda12,train]' 'torch<2.11'"
+    assert "uninstall --yes cupy-cuda12x &&" in make(tmp_path, "13.0", "9.0", "-n", "install")
+
+
 def test_gpu_check_never_falls_back_on_the_stand_in(tmp_path):
     assert "export RPNPREP_TEST_GPU" in (CHECKOUT / "Makefile").read_text()
     env = os.environ | {"RPNPREP_TEST_GPU": "1", "CUDA_VISIBLE_DEVICES": ""}

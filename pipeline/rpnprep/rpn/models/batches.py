@@ -1,6 +1,7 @@
 """Feed pictures to a loaded network in batches, and check what it gives."""
 
 import logging
+import re
 import traceback
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,9 @@ from rpnprep.rpn.models.model import Model, Network, Outputs
 from rpnprep.rpn.source import Answer, Request
 
 BATCH_PIXELS = 4_000_000  # for a network whose maps do not depend on the batch: eight pictures of 600 x 800
+# The frameworks have no common types for these.
+NO_MEMORY = re.compile(r"(?i)out of memory|\boom\b|alloc")
+DEVICE_FAULT = re.compile(r"(?i)cuda|cudnn|cublas")
 PACKAGE = str(Path(__file__).parents[2])
 
 log = logging.getLogger(__name__)
@@ -119,7 +123,7 @@ class Runner:
             return self.answers(self.decode({0: request}))[0]
         except ModelRaised as raised:
             error = raised.__cause__ or raised
-            if isinstance(error, OSError):  # says nothing about the picture
+            if isinstance(error, OSError) or DEVICE_FAULT.search(str(error)):  # not the picture's doing
                 raise
             lines = tuple((each.filename, each.lineno) for each in traceback.extract_tb(error.__traceback__))
             level = logging.DEBUG if lines in self._logged else logging.WARNING
@@ -133,8 +137,7 @@ class Runner:
         except (RpnprepError, MemoryError):
             raise
         except (Exception, SystemExit) as error:
-            # onnxruntime has no type for it, and PyTorch has several.
-            if any(words in str(error).lower() for words in ("out of memory", "allocate memory")):
+            if NO_MEMORY.search(str(error)):
                 raise MemoryError(f"the RPN, at rpn.batch_size = {len(pictures)}: {error}") from None
             raise ModelRaised(described(error)) from error
         for maps in (each for level in outputs for each in level):

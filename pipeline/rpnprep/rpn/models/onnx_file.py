@@ -55,6 +55,7 @@ class OnnxNetwork(Network):
         options.add_external_initializers(list(weights), self._weights)
         self._has_cuda, providers = CUDA in onnxruntime.get_available_providers(), list[Any]([CPU])
         if device == "cuda" and self._has_cuda:
+            onnxruntime.preload_dlls()  # or it does not find the libraries that pip installed
             # By default cuDNN times its algorithms and takes the fastest, which differs between workers.
             providers.insert(0, (CUDA, {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": str(int(tf32))}))
         self._session = onnxruntime.InferenceSession(path, options, providers)

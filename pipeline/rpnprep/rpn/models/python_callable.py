@@ -16,6 +16,8 @@ from rpnprep.kernels import cuda, to_host
 from rpnprep.kernels.interface import Array, DeviceArray
 from rpnprep.rpn.models.model import Model, Network, Outputs, files_digest
 
+_MADE_THE_CONTEXT: set[str] = set()  # the model that did, which cannot do so again when it is reloaded
+
 
 @dataclass(frozen=True)
 class PythonCallable(Model):
@@ -44,7 +46,7 @@ class PythonCallable(Model):
             return [(_array(scores, device), _array(deltas, device)) for scores, deltas in levels]
 
         if not _is_torch(model, "nn.Module"):
-            return FunctionNetwork(forward, tf32, had_context)
+            return FunctionNetwork(self.name, forward, tf32, had_context)
         from rpnprep.rpn.models.pytorch import TorchNetwork, load_weights, read_checkpoint
 
         if self.checkpoint:
@@ -71,9 +73,9 @@ class PythonCallable(Model):
 class FunctionNetwork(Network):
     """A function picks its own device. It is on a GPU if its outputs are, or if it made a CUDA context."""
 
-    def __init__(self, forward: Callable[[Array], Outputs], tf32: bool, had_context: bool) -> None:
+    def __init__(self, name: str, forward: Callable[[Array], Outputs], tf32: bool, had_context: bool) -> None:
         self._forward, self._tf32, self._had_context = forward, tf32, had_context
-        self._seen = False
+        self._name, self._seen = name, False
 
     def __call__(self, batch: Array) -> Outputs:
         with ExitStack() as stack:
@@ -84,7 +86,9 @@ class FunctionNetwork(Network):
             outputs = self._forward(batch)
         if not self._seen:  # a later context may be the kernels'
             on_device = any(hasattr(scores, "__cuda_array_interface__") for scores, _ in outputs)
-            self._seen, self.on_gpu = True, on_device or (not self._had_context and cuda.has_context())
+            if not self._had_context and cuda.has_context():
+                _MADE_THE_CONTEXT.add(self._name)
+            self._seen, self.on_gpu = True, on_device or self._name in _MADE_THE_CONTEXT
         return outputs
 
     def gpu_obstacle(self) -> str:

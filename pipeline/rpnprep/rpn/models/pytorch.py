@@ -42,20 +42,24 @@ class TorchNetwork(Network):
         module.to(self._place).eval()
 
     def __call__(self, batch: Array) -> Outputs:
-        # PyTorch picks other convolution routines for one thread than for several, and they round
-        # differently. A CPU worker has one thread, so an in-process run takes one too.
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            with torch.no_grad(), precision(self._tf32):
-                return self._forward(torch.from_numpy(batch).to(self._place))
-        finally:
-            torch.set_num_threads(threads)
+        with torch.no_grad(), one_thread(), precision(self._tf32):
+            return self._forward(torch.from_numpy(batch).to(self._place))
 
     def gpu_obstacle(self) -> str:
         return (
             "" if torch.cuda.is_available() else f"PyTorch {torch.__version__} finds no GPU that it can use"
         )
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """PyTorch picks other routines for one thread than for several, and they round differently."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextmanager

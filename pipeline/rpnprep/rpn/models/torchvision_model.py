@@ -46,13 +46,18 @@ class TorchvisionModel(Model):
         import torch
         from torch.nn import functional
 
+        from rpnprep.rpn.models.pytorch import one_thread
+
         pixels = np.asarray(decode_picture(request.content, request.orientation, request.flipped))
         picture = torch.from_numpy(self.channels_first(pixels).copy()).float() / 255
         mean, std = (
             torch.tensor([value / 255 for value in values])[:, None, None]
             for values in (self.settings.mean, self.settings.std)
         )
-        resized = functional.interpolate(((picture - mean) / std)[None], request.resized, mode="bilinear")[0]
+        with one_thread():
+            resized = functional.interpolate(
+                ((picture - mean) / std)[None], request.resized, mode="bilinear"
+            )[0]
         below, right = (padded - side for padded, side in zip(request.padded, request.resized, strict=True))
         return functional.pad(resized, (0, right, 0, below)).numpy()
 
