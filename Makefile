@@ -45,11 +45,11 @@ download: .venv/.installed
 # The whole loop, on the sample unless DATA is given: anchor targets, an RPN, its proposals, a detection head.
 train: LOOP = $(if $(call given,OUT),$(call quoted,OUT),out/train)
 train: RUN = $(BIN)/rpnprep run jobs/$(call quoted,DATASET).toml $(call option,--data,DATA) \
-	$(call option,--split,SPLIT) $(call option,--workers,WORKERS) $(call flag,--replace,REPLACE) --out=$(LOOP)/shards
+	$(call option,--split,SPLIT) $(call option,--workers,WORKERS) $(call flag,--replace,REPLACE)
 train: .venv/.train
-	@$(RUN) --rpn=none
-	@$(BIN)/python -m examples.train rpn $(LOOP)/shards $(LOOP) $(call option,--epochs,EPOCHS)
-	@$(RUN) --rpn=$(LOOP)/rpn.onnx
+	@$(RUN) --rpn=none --out=$(LOOP)/anchors
+	@$(BIN)/python -m examples.train rpn $(LOOP)/anchors $(LOOP) $(call option,--epochs,EPOCHS)
+	@$(RUN) --rpn=$(LOOP)/rpn.onnx --out=$(LOOP)/shards
 	@$(BIN)/python -m examples.train head $(LOOP)/shards $(LOOP) $(call option,--epochs,EPOCHS)
 
 test: .venv/.test

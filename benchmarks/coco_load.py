@@ -74,7 +74,7 @@ def load_rpnprep(root: Path) -> Objects:
 
     job = make_job({"data.format": "coco", "data.root": str(root)})
     dataset = open_dataset(job.data)
-    classes = resolve_classes(dataset, job.data, (), ())
+    classes = resolve_classes(dataset, job.data)
     reading = Reading(job, classes)
     records = (reading.record(read_input(root, entry))[0] for entry in dataset.entries)
     return (

@@ -141,7 +141,7 @@ class Inputs:
 
 @cache
 def _classes(job: Job) -> tuple[str, ...]:
-    return resolve_classes(open_dataset(job.data), job.data, (), ())
+    return resolve_classes(open_dataset(job.data), job.data)
 
 
 def variants_of(job: Job, entries: list[Entry]) -> Variants:

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis import settings
 
 from rpnprep.cli import main
 from tests.host_cuda.fixtures import cupy, pytest_itemcollected  # noqa: F401
-from tests.workspace import Workspace
+from tests.workspace import ModelWorkspace, Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -26,6 +27,18 @@ def shared():
 def space(tmp_path):
     """Twelve images in three shards, with maps."""
     return Workspace(tmp_path)
+
+
+@pytest.fixture
+def model_space(tmp_path):
+    """Twelve images in three shards, with pictures and a model that counts its calls."""
+    return ModelWorkspace(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def own_search_path(monkeypatch):
+    """Loading a Python model adds its folder."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
 
 
 @pytest.fixture

@@ -35,16 +35,24 @@ def table(out, name):
     return frame.sort_values(list(frame.columns) if name == "problems" else KEY, ignore_index=True)
 
 
-def tables(out):
+def tables(out, without=()):
     """Everything that an output holds, in a form that compares with ==."""
+
+    def plain(cell):
+        if isinstance(cell, np.ndarray):
+            return cell.tolist() if cell.dtype == object else cell.tobytes()
+        return str(cell)
+
+    frames = {name: table(out, name) for name in TABLES if (Path(out) / name).exists()}
     return {
-        name: [
-            [cell.tobytes() if isinstance(cell, np.ndarray) else str(cell) for cell in row] for row in rows
-        ]
-        for name in TABLES
-        if (Path(out) / name).exists()
-        for rows in [table(out, name).itertuples(index=False)]
+        name: [list(map(plain, row)) for row in frame.drop(columns=list(without), errors="ignore").values]
+        for name, frame in frames.items()
     }
+
+
+def results(out):
+    """`tables`, less the digests of what the proposals were made from."""
+    return tables(out, without=("input_digest", "settings_digest"))
 
 
 def stamps(out):

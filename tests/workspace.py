@@ -1,8 +1,11 @@
 """A small VOC data set with RPN maps, which tests edit as a user would."""
 
+import os
 import zlib
+from unittest import mock
 
 import numpy as np
+from PIL import Image
 
 from rpnprep.config import make_job
 from rpnprep.geometry.grids import level_shapes, make_grids
@@ -104,3 +107,63 @@ class Workspace:
             f"output.dir={out or self.out}",
             *map(str, more),
         ]
+
+
+# It notes each picture that it is run on, and can be made to stop the run as Ctrl-C would. The
+# variable's name keeps it out of the model's identity.
+MODEL = """
+import os
+import numpy as np
+
+def network(batch, gain):
+    with open({calls!r}, "a") as calls:
+        calls.write("t" if np.diff(batch[0, 0, 40, :60]).std() < 0.1 else "p")  # only the trial is smooth
+    if os.path.getsize({calls!r}) == int(os.environ.get("RAY_TEST_STOPS_AT", 0)):
+        raise KeyboardInterrupt
+    cells = batch[:, :, 15::16, 15::16] * gain
+    return np.tile(cells, (1, 3, 1, 1)), np.tile(cells, (1, 12, 1, 1)) / 10
+
+def first(batch):
+    return network(batch, 1)
+
+def second(batch):
+    return network(batch, -1)
+"""
+
+
+class ModelWorkspace(Workspace):
+    """With pictures in place of maps, and the models `counting:first` and `counting:second`."""
+
+    def __init__(self, folder, images=12, settings=None):
+        self.calls = folder / "calls"
+        (folder / "data/JPEGImages").mkdir(parents=True)
+        (folder / "counting.py").write_text(MODEL.format(calls=str(self.calls)))
+        model = {"rpn.source": "counting:first", "rpn.folder": str(folder)}
+        super().__init__(
+            folder, images, model | {"rpn.layout": "nchw", "rpn.scores": "logits"} | (settings or {})
+        )
+
+    def picture(self, image_id):
+        return self.data / "JPEGImages" / f"{image_id}.bmp"
+
+    def make_maps(self, image_id, version=0):
+        rng = np.random.default_rng([zlib.crc32(image_id.encode()), version])
+        Image.fromarray(rng.integers(0, 256, (*self.size(image_id), 3), np.uint8)).save(
+            self.picture(image_id)
+        )
+
+    def calls_of(self, settings=None, **options):
+        """The pictures, and the trial pictures, that a run gives the network."""
+        self.calls.write_text("")
+        self.run(settings, **options)
+        return self.calls.read_text().count("p"), self.calls.read_text().count("t")
+
+    def interrupt(self, after, settings=None, **options):
+        """Whether a run was stopped at the network's call `after`, and did not end before."""
+        self.calls.write_text("")
+        with mock.patch.dict(os.environ, RAY_TEST_STOPS_AT=str(after)):
+            try:
+                self.run(settings, **options)
+            except KeyboardInterrupt:
+                return True
+        return False

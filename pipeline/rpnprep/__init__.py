@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     from rpnprep.reader import Reader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def open(location: str | os.PathLike[str], data_root: str | os.PathLike[str] | None = None) -> Reader:

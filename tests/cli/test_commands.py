@@ -154,7 +154,8 @@ def test_verify_finds_a_gap_that_no_problem_explains(space, cli):
     assert cli("verify", space.out)[0] == 0
 
 
-def test_make_passes_its_variables_as_text(tmp_path):
+@pytest.mark.parametrize("off", ["0", "False", "off", "NO"])
+def test_make_passes_its_variables_as_text(tmp_path, off):
     (tmp_path / "rpnprep").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
     (tmp_path / "rpnprep").chmod(0o755)
     odd = "my data's $(shell touch x) `touch y`; $HOME"
@@ -169,7 +170,7 @@ def test_make_passes_its_variables_as_text(tmp_path):
         f"BIN={tmp_path}",
     ]
     done = subprocess.run(
-        [*make, f"DATA={odd}", "WORKERS=0", "FORCE=1", "REPLACE=0"],
+        [*make, f"DATA={odd}", "WORKERS=0", "FORCE=1", f"REPLACE={off}"],
         cwd=tmp_path,
         env={"PATH": os.environ["PATH"], "OUT": "not for us"},
         capture_output=True,

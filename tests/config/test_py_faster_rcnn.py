@@ -53,7 +53,7 @@ def test_there_are_no_dontcare_areas():
 
 
 def test_a_crowd_is_an_ordinary_object():
-    record = Record("a", None, "a.json", 600, 600, 1, [(10, 10, 110, 110)], [7], [CROWD])
+    record = Record("a", None, "a.json", 600, 600, 1, [(10, 10, 110, 110)], [7], [CROWD], [], None)
     variants, _ = make_variants([record], make_job(PY | {"data.format": "coco", "image.flip": False}))
     assert (variants.objects.boxes.tolist(), variants.classes.tolist()) == ([[10, 10, 109, 109]], [7])
 

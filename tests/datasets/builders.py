@@ -37,7 +37,7 @@ def read(root, format="voc", exif="auto", **data):
     data |= {"format": format, "root": root and str(root)}
     job = make_job({"data": data, "image.exif": exif})
     dataset = open_dataset(job.data)
-    classes = resolve_classes(dataset, job.data, (), ())
+    classes = resolve_classes(dataset, job.data)
     reading = Reading(job, classes)
     results = [reading.record(read_input(dataset.root, entry)) for entry in dataset.entries]
     records = {record.image_id: record for record, _ in results if record}

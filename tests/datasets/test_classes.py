@@ -36,29 +36,13 @@ def test_numbers_do_not_shift_between_splits(tmp_path):
         thing("<![CDATA[bee]]>"),
     ],
 )
-def test_the_quick_scan_misses_no_name(tmp_path, hidden):
+def test_the_quick_scan_misses_no_name(tmp_path, hidden, monkeypatch):
+    monkeypatch.setattr("rpnprep.datasets.classes.NAME_GROUPS", 1)
     files = {f"Annotations/{name}.xml": xml(thing("ant")) for name in "abcdefgh"}
     write(tmp_path, files | {"Annotations/z.xml": xml(thing("ant"), hidden)})
     data = Data(root=str(tmp_path))
     dataset = open_dataset(data)
-    assert resolve_classes(dataset, data, ["ant"], dataset.entries) == ("ant", "bee")
-
-
-def test_a_stored_list_is_only_appended_to(tmp_path):
-    write(
-        tmp_path, {"Annotations/a.xml": xml(thing("ZEBRA"), thing("ant")), "Annotations/b.xml": xml(thing())}
-    )
-    data = Data(root=str(tmp_path))
-    dataset = open_dataset(data)
-    assert resolve_classes(dataset, data, ["gone", "zebra"], dataset.entries[:1]) == ("gone", "zebra", "ant")
-    assert resolve_classes(dataset, data, ["zebra"], []) == ("zebra",)
-    assert resolve_classes(dataset, Data(classes=("Cat",)), ["zebra"], dataset.entries) == ("Cat",)
-
-
-def test_a_stored_list_outranks_the_data_sets_order(tmp_path):
-    write(tmp_path, {"train.json": coco(categories=[(1, "ant"), (2, "Cat")])})
-    data = Data(format="coco", root=str(tmp_path))
-    assert resolve_classes(open_dataset(data), data, ["cat"], []) == ("cat", "ant")
+    assert resolve_classes(dataset, data) == ("ant", "bee")
 
 
 @pytest.mark.parametrize(("name", "words"), [("\x1b[2Jcat", "control"), ("", "blank"), ("c" * 1001, "limit")])

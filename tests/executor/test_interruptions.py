@@ -46,6 +46,10 @@ for line in sys.stdin:
 """
 
 
+def contents(out):
+    return {file.relative_to(out): file.read_bytes() for file in out.glob("*/*.parquet")}
+
+
 def assert_plain_pandas_is_safe(out):
     for folder in out.iterdir():
         if folder.name != "_rpnprep" and any(folder.iterdir()):
@@ -84,7 +88,7 @@ def test_a_driver_killed_at_any_point(tmp_path, scene, every):
             if int(killer.stdout.readline()) != -signal.SIGKILL:
                 break
             assert_plain_pandas_is_safe(space.out)
-            if point:
+            if contents(space.out) != contents(start):
                 with pytest.raises(OutputError, match="unfinished"):
                     rpnprep.open(space.out)
             space.run(replace=bool(more))

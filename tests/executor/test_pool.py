@@ -55,7 +55,7 @@ def simulate(monkeypatch, actors, placement, shards, device="auto", takes_gpu=Fa
     assignment = Assignment(
         SimpleNamespace(job=make_job({"run.device": device})), None, True, takes_gpu, None
     )
-    workers = pool.Pool(assignment, placement, [Task(number, [], (), {}) for number in range(shards)], True)
+    workers = pool.Pool(assignment, placement, [Task(number, [], ()) for number in range(shards)], True)
     workers.start(patience=None)
     return list(workers.results())
 

@@ -15,7 +15,7 @@ from tests import oracle
 
 def variants_of(settings, width=500, height=375, boxes=(), kinds=None):
     kinds = kinds or [ORDINARY] * len(boxes)
-    record = Record("a", None, "a.xml", width, height, 1, list(boxes), [1] * len(boxes), kinds)
+    record = Record("a", None, "a.xml", width, height, 1, list(boxes), [1] * len(boxes), kinds, [], None)
     return make_variants([record], make_job(settings))
 
 

@@ -1,13 +1,16 @@
 """Runs that must not destroy anything."""
 
+import json
 import shutil
 
 import pandas as pd
 import pytest
 
+from rpnprep.datasets.sample import draw_sample
+from rpnprep.rpn.models import shipped
 from rpnprep.store import lock
 from rpnprep.store.location import Location
-from tests.running import stamps, tables
+from tests.running import stamps, table, tables
 from tests.workspace import Workspace
 
 
@@ -44,21 +47,21 @@ def test_another_identity(refused, space, cli):
 def test_an_unmounted_or_half_copied_folder(refused, space):
     for image_id in space.image_ids[2:]:
         space.remove(image_id)
-    refused(saying="10 of the 12 stored images are not in")
+    refused(saying="10 of the 12 stored images and")
     shutil.rmtree(space.data / "Annotations")
-    refused(saying="")
+    refused(saying=f"{space.data} holds no")
 
 
 def test_another_data_set_with_the_same_ids(refused, tmp_path):
     other = Workspace(tmp_path / "other")
     for image_id in other.image_ids:
-        other.annotate(image_id, version=1)
-    refused("--data", other.data, saying="every shard differs")
+        other.annotate(image_id, objects=[("cat", 5, 5, 50, 50, 0)])
+    refused("--data", other.data, saying="their annotations have fewer objects")
 
 
 def test_leaving_out_the_rpn_does_not_remove_its_proposals(refused, space):
     del space.settings["rpn.source"]
-    refused(saying="the stored proposals would be removed")
+    refused(saying="24 of the 24 stored rows of proposals, because no RPN was named")
 
 
 def test_another_data_set_with_as_many_images(tmp_path, cli):
@@ -70,14 +73,90 @@ def test_another_data_set_with_as_many_images(tmp_path, cli):
     assert (status, "6 of the 6 stored images" in text) == (2, True)
 
 
-def test_a_mistyped_class_list_does_not_replace_every_row(space, cli):
-    for image_id in space.image_ids:
-        space.annotate(image_id, objects=[("cat", 5, 5, 50, 50, 0)])
+def test_a_typo_in_the_class_list(refused):
+    refused("--set", 'data.classes=["cat", "dgo", "persn"]', saying="is not in the class list")
+
+
+def test_half_of_the_annotations_gone(refused, space, cli):
+    before = table(space.out, "images").gt_class.map(len).sum() // 2
+    for image_id in space.image_ids[6:]:
+        space.remove(image_id)
+    refused(saying="6 of the 12 stored images")
+    status, text = cli("run", *space.arguments("--replace"))
+    objects = before - table(space.out, "images").gt_class.map(len).sum() // 2
+    assert (status, "up to date" in text) == (0, False)
+    assert f"Removed images: 6; objects: {objects}; rows of proposals: 12" in text
+
+
+def test_a_few_removals_go_ahead_and_are_counted(space, cli):
+    space.annotate("0000", objects=[("cat", 5, 5, 50, 50, 0)] * 3)
+    space.annotate("0110", objects=[("cat", 5, 5, 50, 50, 0)] * 2)
     space.run()
-    before = stamps(space.out)
-    status, text = cli("run", *space.arguments("--set", "data.classes=cats"))
-    assert (status, "stored images were kept" in text, stamps(space.out)) == (1, True, before)
-    assert space.run().work == []
+    space.annotate("0000", objects=[("cat", 5, 5, 50, 50, 0)])
+    space.remove("0110")
+    (space.maps / "0050.npz").unlink()
+    (space.maps / "0060.npz").write_text("damaged")
+    summary = json.loads(cli("run", *space.arguments("--json"))[1])
+    assert (summary["state"], summary["removed"]) == ("complete", {"images": 1, "objects": 4, "proposals": 4})
+
+
+def test_nearly_all_yolo_labels_gone(tmp_path, cli):
+    draw_sample(tmp_path / "data", "yolo", count=10)
+    job = "run", "yolo", "--data", tmp_path / "data", "--out", tmp_path / "out", "--rpn", "none"
+    assert cli(*job)[0] == 0
+    for file in sorted(tmp_path.glob("data/labels/train/*.txt"))[1:]:
+        file.unlink()
+    status, text = cli(*job)
+    assert (status, "stored objects, because their annotations have fewer objects, or are gone" in text) == (
+        2,
+        True,
+    )
+
+
+def test_most_maps_gone(refused, space):
+    for file in sorted(space.maps.iterdir())[2:]:
+        file.unlink()
+    refused(saying="22 of the 24 stored rows of proposals, because their maps are no longer in")
+
+
+def test_rpn_none(refused, space, cli):
+    refused("--rpn", "none", saying="24 of the 24 stored rows of proposals, because the RPN is none")
+    refused("--rpn", "none", "--shards", 0, "--replace", saying="--shards cannot go with")
+    assert "Removed rows of proposals: 24" in cli("run", *space.arguments("--rpn", "none", "--replace"))[1]
+
+
+def test_a_setting_that_is_named_may_change_and_one_that_is_forgotten_may_not(refused, space, cli):
+    del space.settings["proposals.min_size"]
+    refused(saying="because proposals.min_size was 4.0 and is not given")
+    refused("--set", "proposals.nms_threshold=0.5", saying="proposals.min_size")
+    named = "--set=proposals.min_size=16", "--set=image.flip=false", "--set=boxes.difficult=drop"
+    status, text = cli("run", *space.arguments(*named))
+    assert (status, "rows of proposals: 12" in text) == (0, True), text
+
+
+def test_forgetting_the_rpn_does_not_put_the_default_one_in_its_place(tmp_path, cli):
+    shutil.copy(shipped.SAMPLE, tmp_path / "mine.onnx")
+    job = "run", "voc", "--out", tmp_path / "out", "--workers", 0, "--set=image.short_sides=96"
+    mine = (
+        "--set=rpn.channels=bgr",
+        "--set=rpn.layout=nchw",
+        "--set=rpn.scores=logits",
+        "--set=anchors.grid=ceil",
+    )
+    assert cli(*job, *mine, "--rpn", tmp_path / "mine.onnx")[0] == 0
+    before = stamps(tmp_path / "out")
+    status, text = cli(*job, *mine)
+    assert (status, "mine.onnx' and is not given" in text, stamps(tmp_path / "out")) == (2, True, before)
+
+
+def test_an_output_is_rerun_with_the_settings_that_it_records(space, cli, monkeypatch):
+    space.run({"seed": 7})
+    space.annotate("0050", version=1)
+    monkeypatch.chdir(space.maps)
+    assert "Wrote 1 of 3 shards" in cli("run", space.out)[1]
+    assert tables(space.out) == space.fresh({"seed": 7})
+    assert cli("run", space.out, "--set", "proposals.nms_threshold=0.5")[0] == 0
+    assert tables(space.out) == space.fresh({"seed": 7, "proposals.nms_threshold": 0.5})
 
 
 def test_a_second_run(refused, space):
@@ -89,7 +168,7 @@ def test_maps_that_are_all_wrong_do_not_replace_good_proposals(space, tmp_path, 
     space.run()
     before, other = stamps(space.out), Workspace(tmp_path / "other", settings={"anchors.scales": 2})
     status, text = cli("run", *space.arguments("--rpn", other.maps))
-    assert (status, "stored proposals were kept" in text, stamps(space.out)) == (1, True, before)
+    assert (status, "left as they were" in text, stamps(space.out)) == (1, True, before)
     assert space.run().work == []
 
 

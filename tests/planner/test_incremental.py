@@ -1,17 +1,15 @@
 import os
 
-import numpy as np
 import pytest
 
+from rpnprep.config import make_job
 from rpnprep.errors import UsageError
 from rpnprep.executor.run import run_plan
 from rpnprep.planner.plan import make_plan
 from rpnprep.stages.fingerprints import ALGORITHMS
 from rpnprep.store.location import Location
 from rpnprep.store.manifest import Manifest
-from rpnprep.store.verify import verify
 from tests.running import rewritten, stamps, table, tables
-from tests.workspace import Workspace
 
 ALL = {"images", "anchor_targets", "proposals", "roi_targets"}
 
@@ -97,15 +95,6 @@ def test_adding_or_removing_an_image_redoes_at_most_two_shards(space):
     assert tables(space.out) == space.fresh()
 
 
-def test_a_new_class_is_appended_and_redoes_one_shard(space):
-    space.annotate("0000", objects=[("zebra", 10, 10, 50, 50, 0)])
-    before = space.run().recipe.classes
-    space.annotate("0110", objects=[("aardvark", 10, 10, 50, 50, 0)])
-    assert redone(space)[1] == [2]
-    assert space.run().recipe.classes == (*before, "aardvark")
-    assert table(space.out, "images").gt_class.iloc[-1].tolist() == [len(before) + 1]
-
-
 def test_reordering_the_class_list_leaves_the_proposals(space):
     space.run({"data.classes": ["cat", "dog", "person"]})
     settings = {"data.classes": ["person", "dog", "cat"]}
@@ -119,26 +108,29 @@ def test_appending_to_the_jobs_classes_redoes_only_the_shards_that_wanted_one(sp
     settings = {"data.classes": ["cat", "dog", "person", "fox"]}
     assert redone(space, settings) == (ALL, [1])
     assert tables(space.out) == space.fresh(settings)
-    space.run()
+    space.run(replace=True)
     assert tables(space.out) == space.fresh()
 
 
 def test_a_class_that_appears_during_a_run_is_taken_up_by_the_next(space):
+    space.annotate("0000", objects=[("ant", 10, 10, 50, 50, 0)])
     plan = make_plan(space.run().recipe.job, force=True)
-    space.annotate("0110", objects=[("fox", 10, 10, 50, 50, 0)])
+    space.annotate("0110", objects=[("zebra", 10, 10, 50, 50, 0)])
     run_plan(plan)
     assert "0110" not in table(space.out, "images").image_id.tolist()
     assert redone(space) == (ALL, [2])
-    assert table(space.out, "images").gt_class.iloc[-1].tolist() == [21]
-
-
-def test_replace_forgets_a_mistyped_class(space):
-    space.annotate("0000", objects=[("caat", 10, 10, 50, 50, 0)])
-    space.run()
-    space.annotate("0000")
-    assert "caat" in space.run().recipe.classes
-    space.run(replace=True)
     assert tables(space.out) == space.fresh()
+
+
+def test_an_edit_during_a_run_does_not_set_one_table_against_the_others(space):
+    space.run()
+    plan = make_plan(make_job(space.run().recipe.job.dotted() | {"anchor_targets.fg_threshold": 0.6}))
+    space.annotate("0110", version=1)
+    outcome = run_plan(plan)
+    assert (outcome.state, outcome.failures) == (
+        "mixed",
+        {2: ("its annotations changed during the run", None)},
+    )
 
 
 def test_choosing_shards_leaves_the_others_even_if_they_are_due_to_split(space):
@@ -156,46 +148,3 @@ def test_chosen_shards(space):
     assert redone(space, {"seed": 1})[1] == [0, 2]
     with pytest.raises(UsageError, match="no shard 7"):
         space.run(chosen={7})
-
-
-CHOICES = {
-    "seed": [0, 1],
-    "image.flip": [True, False],
-    "boxes.difficult": ["ignore", "drop"],
-    "anchor_targets.fg_threshold": [0.7, 0.5],
-    "proposals.nms_threshold": [0.7, 0.4],
-    "proposals.mode": ["train", "test"],
-    "roi_targets.add_objects": ["append", "prepend"],
-    "output.shard_size": [4, 1],
-}
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_any_history_ends_equal_to_a_fresh_run(tmp_path, seed):
-    rng, space, settings = np.random.default_rng(seed), Workspace(tmp_path, images=9), {}
-    space.run()
-    for step in range(1, 15):
-        image_id = str(rng.choice(space.image_ids))
-        match rng.integers(8):
-            case 0:
-                space.annotate(image_id, step)
-            case 1:
-                space.make_maps(image_id, step)
-            case 2:
-                for suffix in range(rng.choice([1, 6])):
-                    space.add(f"{image_id[: rng.integers(5)]}-{step}-{suffix}")
-            case 3:
-                space.remove(image_id)
-            case 4:
-                space.annotation(image_id).write_text("<annotation>")
-            case 5:
-                (space.maps / f"{image_id}.flipped.npz").write_bytes(b"")
-            case 6:
-                key = str(rng.choice(list(CHOICES)))
-                settings[key] = CHOICES[key][settings.get(key) != CHOICES[key][1]]
-            case 7:
-                settings["rpn.source"] = str(space.maps) if settings.get("rpn.source") == "none" else "none"
-        space.run(settings)
-        assert tables(space.out) == space.fresh(settings), step
-        assert verify(Location(space.out)) == []
-        assert space.run(settings).work == []

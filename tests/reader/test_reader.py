@@ -168,8 +168,8 @@ def test_refusals_say_which(space, tmp_path):
     for call in lambda: rpnprep.open(space.out), opened[0].anchor_labels:
         with pytest.raises(OutputError, match="mixed"):
             call()
-    (space.out / "_rpnprep/manifest.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(OutputError, match="newer format 2"):
+    (space.out / "_rpnprep/manifest.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(OutputError, match="newer format 3"):
         rpnprep.open(space.out)
 
 
@@ -208,3 +208,25 @@ def test_a_moved_data_set_is_named_as_for_a_run(tmp_path, format, given):
     assert np.array_equal(rpnprep.open(tmp_path / "out", moved / given)[0].image(), expected)
     with pytest.raises(UsageError, match="does not exist"):
         rpnprep.open(tmp_path / "out", tmp_path / "data")
+
+
+def test_writing_to_a_records_arrays_changes_no_later_read(out):
+    reader = rpnprep.open(out)
+    before = pickle.dumps([reader[0].gt_class, reader[0].row("anchor_targets"), reader[0].roi_sample()])
+    record = reader[0]
+    for array in record.gt_class, record.gt_difficult, *record.row("anchor_targets").values():
+        if isinstance(array, np.ndarray):
+            array[:] = 77
+    for again in record, reader[0]:
+        assert pickle.dumps([again.gt_class, again.row("anchor_targets"), again.roi_sample()]) == before
+
+
+@pytest.mark.parametrize("trust_size", ["neither", "annotation"])
+def test_a_picture_that_was_replaced_by_one_of_another_size_is_refused(model_space, trust_size):
+    model_space.run({"rpn.source": "none", "data.trust_size": trust_size})
+    Image.new("RGB", (50, 70)).save(model_space.picture("0000"))
+    with pytest.raises(OutputError, match=r"0000\.bmp is 50 x 70, but was 160 x 120"):
+        rpnprep.open(model_space.out)[0].image()
+    if trust_size == "annotation":
+        model_space.run({"rpn.source": "none", "data.trust_size": trust_size})
+        assert rpnprep.open(model_space.out)[0].image().shape == (96, 128, 3)

@@ -96,7 +96,7 @@ def test_anchor_targets_of_any_image(live, width, height, count, seed):
     boxes = (written - [1, 1, 0, 0]).tolist()
     job, record = (
         make_job(PRESET),
-        Record("a", None, "a.xml", width, height, 1, boxes, [1] * count, [ORDINARY] * count),
+        Record("a", None, "a.xml", width, height, 1, boxes, [1] * count, [ORDINARY] * count, [], None),
     )
     for flipped in False, True:
         variant = make_variants([record], job)[0].take(np.array([int(flipped)]))

@@ -23,9 +23,9 @@ def weights(monkeypatch):
             )
             made[tensor.name] = values.astype(np.float32)
     monkeypatch.setattr(backbone, "backbone_weights", lambda folder: made)
-    running._load.cache_clear()
+    running._unload()
     yield made
-    running._load.cache_clear()
+    running._unload()
 
 
 def test_maps_equal_onnxruntimes_and_do_not_depend_on_the_batch(cupy, weights):

@@ -6,7 +6,7 @@ import pytest
 import rpnprep
 from rpnprep.store.location import Location
 from rpnprep.store.verify import verify
-from tests.running import table
+from tests.running import results, table
 from tests.workspace import Workspace
 
 
@@ -88,7 +88,9 @@ def test_maps_saved_another_way_give_the_same(tmp_path, save_as):
         for name, array in np.load(space.maps / "0000.npz").items()
     }
     np.savez(space.maps / "0000.npz", **arrays)
-    expected = space.fresh()
+    space.run()
+    expected = results(space.out)
     np.savez_compressed(space.maps / "0000.npz", **{name: save_as(array) for name, array in arrays.items()})
-    assert space.fresh() == expected
+    space.run()
+    assert results(space.out) == expected
     assert len(expected["proposals"]) == 1

@@ -13,7 +13,7 @@ from rpnprep.errors import RpnprepError, UsageError
 from rpnprep.kernels import cuda
 from rpnprep.rpn.models import python_callable, running
 from tests.rpn.modelling import LOGITS, choose, noise_data
-from tests.running import command, run, table, tables
+from tests.running import command, results, run, table, tables
 
 MODULE = """
 import sys
@@ -103,7 +103,7 @@ def data(tmp_path, monkeypatch):
     (tmp_path / "my_rpn.py").write_text(MODULE)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    running._load.cache_clear()
+    running._unload()
     yield noise_data(tmp_path / "data")
     sys.modules.pop("my_rpn", None)
 
@@ -128,7 +128,7 @@ def test_a_model_sees_the_readers_picture_with_the_declared_preprocessing(data):
 def test_other_kinds_of_callable_give_the_same_tables(data, name):
     run(data, "plain", using("maps"))
     run(data, "other", using(name) | {"output.shard_size": 2})
-    assert tables("other") == tables("plain")
+    assert results("other") == results("plain")
     assert len(sys.modules["my_rpn"].builds) == (name != "one_buffer")
 
 
@@ -137,7 +137,7 @@ def test_batches_are_always_full_and_change_nothing(data):
     sys.modules["my_rpn"].batches.clear()
     run(data, "batched", using("maps", batch_size=3))
     assert {len(batch) for batch in sys.modules["my_rpn"].batches} == {3}
-    assert tables("batched") == tables("single")
+    assert results("batched") == results("single")
 
 
 def test_a_bad_picture_or_map_costs_only_its_own_variants(data):
@@ -147,7 +147,7 @@ def test_a_bad_picture_or_map_costs_only_its_own_variants(data):
     run(data, "out", using("nan_if_tall", batch_size=4))
     problems = table("out", "problems").query("stage == 'proposals'")
     assert list(problems.image_id + " " + problems.kind) == ["0 bad_picture"] * 2 + ["1 map_not_finite"] * 2
-    assert tables("out")["proposals"] == tables("whole")["proposals"][4:]
+    assert results("out")["proposals"] == results("whole")["proposals"][4:]
 
 
 def command_line(data, name, **settings):
@@ -167,7 +167,7 @@ def test_a_picture_on_which_the_model_raises_is_named_and_costs_only_itself(
     assert (status, f"JPEGImages/1.png: the RPN raised {error}" in text) == (1, True), text
     assert (text.count("Traceback (most recent"), f", in {name}" in text) == (1, True)
     assert list(table("out", "problems").query("action == 'rejection'").kind) == ["model_error"] * 2
-    assert tables("out")["proposals"] == [row for row in tables("whole")["proposals"] if row[0] != "1"]
+    assert results("out")["proposals"] == [row for row in results("whole")["proposals"] if row[0] != "1"]
 
 
 @pytest.mark.parametrize("name", ["breaks_for_good", "reads_a_lost_disk", "finds_the_card_crowded"])
@@ -201,14 +201,9 @@ def test_a_function_is_on_the_gpu_if_it_makes_a_cuda_context(data, monkeypatch):
         assert choose(data, using("build")).source.prepare(device).on_gpu
 
 
-def test_only_a_precision_other_than_float32_is_part_of_a_models_identity(data):
-    """The first identity is the one that format 1's first release gave this model."""
+def test_a_models_identity_in_format_1_can_still_be_worked_out(data):
     source = replace(choose(data, using("maps")).source, digest="weights")
-    assert source.identity == "8e412b9f95206235426961d67cd6ec10"
-    assert (
-        replace(choose(data, using("maps", precision="tf32")).source, digest="weights").identity
-        != source.identity
-    )
+    assert source.format_1_identity == "8e412b9f95206235426961d67cd6ec10"
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import rpnprep
 from rpnprep.errors import UsageError
 from rpnprep.rpn.models import onnx_file
 from tests.rpn.modelling import LOGITS, choose, noise_data
-from tests.running import run, tables
+from tests.running import results, run
 
 CHANNELS = {"scores": 9, "deltas": 36}
 
@@ -55,7 +55,7 @@ def test_named_outputs_batches_and_external_weights_change_nothing(data, tmp_pat
     named = {"deltas_0": "deltas", "extra": "scores", "scores_0": "scores"}
     settings = save(tmp_path / "b.onnx", named, save_as_external_data=True)
     run(data, tmp_path / "other", settings | {"rpn.batch_size": 3})
-    assert tables(tmp_path / "other") == tables(tmp_path / "plain")
+    assert results(tmp_path / "other") == results(tmp_path / "plain")
 
 
 @pytest.mark.parametrize("name", ["weights.bin", "é" * 100])

@@ -16,7 +16,7 @@ from rpnprep.datasets.sample import draw_sample
 from rpnprep.errors import UsageError
 from tests.host_cuda.arrays import wrap
 from tests.rpn.modelling import LOGITS, choose, noise_data
-from tests.running import command, run, tables
+from tests.running import command, results, run, tables
 
 pytestmark = pytest.mark.full
 
@@ -217,7 +217,7 @@ def own_module(torch, tmp_path, monkeypatch):
 def test_a_module_and_its_class_both_take_the_checkpoint_and_run_in_eval_mode(own_module):
     run("noise", "class", own_module)
     run("noise", "instance", own_module | {"rpn.source": "torch_rpn:net"})
-    assert tables("class") == tables("instance")
+    assert results("class") == results("instance")
 
 
 @pytest.mark.parametrize("switch", ["allow_tf32 = True", "fp32_precision = 'tf32'"])
@@ -255,6 +255,38 @@ def test_a_pytorch_without_a_gpu_costs_no_cores_and_is_not_called_cuda(
     assert re.search("kernels on cuda: .*, RPN on cpu", cli(*arguments, "--device=cuda", "--force")[1])
 
 
+def test_a_module_that_fills_one_buffer_again_and_again(own_module):
+    reusing = """
+class Reusing(Net):
+    buffers_by_shape = {}
+    def forward(self, pictures):
+        maps = torch.cat(super().forward(pictures), 1).float()
+        buffer = self.buffers_by_shape.setdefault(maps.shape, maps).copy_(maps)
+        return buffer[:, :9], buffer[:, 9:]
+"""
+    Path("torch_rpn.py").write_text(MODULE + reusing)
+    run("noise", "plain", own_module)
+    run("noise", "reusing", own_module | {"rpn.source": "torch_rpn:Reusing"})
+    assert results("reusing") == results("plain")
+
+
+@pytest.mark.parametrize("loading", ["torch.load('own')", "torch.jit.load('own').state_dict()"])
+def test_weights_that_a_module_loads_by_itself_are_watched(torch, own_module, loading):
+    Path("torch_rpn.py").write_text(f"{MODULE}net.conv.load_state_dict({loading})")
+    settings = own_module | {"rpn.source": "torch_rpn:net", "rpn.checkpoint": None}
+    for _ in range(2):
+        conv = torch.nn.Conv2d(3, 45, 16, 16)
+        torch.jit.script(conv).save("own") if "jit" in loading else torch.save(conv.state_dict(), "own")
+        plan = run("noise", "out", settings)
+        assert (plan.rpn_rows, run("noise", "out", settings).work) == (6, [])
+    loaded = {
+        Path(name).name
+        for name, digest in plan.manifest.rpn_dependencies.items()
+        if "file:" in name and digest
+    }
+    assert loaded == {"torch_rpn.py", "own"}
+
+
 def from_dlpack(tensor):
     """The stand-in's array over a CPU tensor's own memory. Its owner cannot be a bare capsule."""
     return wrap(np.lib.stride_tricks.as_strided(np.from_dlpack(tensor)))
@@ -270,7 +302,9 @@ def test_a_gpus_tensors_go_to_cupy_by_dlpack(torch, cupy, own_module, monkeypatc
     from rpnprep.rpn.models.pytorch import hand_over
 
     tensor = torch.ones(2, 3, device="cuda" if torch.cuda.is_available() else "cpu")
-    assert hand_over(tensor, "cuda").data.ptr == tensor.data_ptr()
+    handed_over = hand_over(tensor, "cuda")
+    tensor += 1
+    assert (isinstance(handed_over, cupy.ndarray), float(handed_over.sum())) == (True, 6)
 
     handed = mock.Mock(wraps=cupy.from_dlpack)
     monkeypatch.setattr(cupy, "from_dlpack", handed)

@@ -1,8 +1,9 @@
-"""Against a real S3-compatible server on loopback: SeaweedFS's `weed`, found on PATH."""
+"""Against a real S3-compatible server on loopback: SeaweedFS's `weed` and `rclone`, found on PATH."""
 
 import shutil
 import socket
 import subprocess
+import sys
 from contextlib import ExitStack, suppress
 
 import pandas as pd
@@ -11,10 +12,11 @@ from pyarrow import fs
 
 import rpnprep
 from rpnprep.errors import UsageError
-from rpnprep.store import lock
+from rpnprep.store import files, lock
 from rpnprep.store.location import Location
+from rpnprep.store.manifest import MANIFEST
 from tests.executor.processes import wait_until
-from tests.running import COMMAND, KEY, tables
+from tests.running import COMMAND, KEY, table, tables
 from tests.workspace import Workspace
 
 pytestmark = pytest.mark.full
@@ -70,10 +72,9 @@ def endpoint(tmp_path_factory):
 
 def downloaded(uri, folder):
     location = Location(uri)
-    for table in location.sizes():
-        for name in location.sizes(table):
-            (folder / table).mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(location.read(name))
+    for name in files.list_files(location):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(location.read(name))
     return tables(folder)
 
 
@@ -111,3 +112,62 @@ def test_a_second_run_and_a_strangers_prefix_are_refused(endpoint, space):
         space.run(out=uri)
     with pytest.raises(UsageError, match="not an output of rpnprep"):
         space.run(out=f"s3://bucket?{endpoint}")
+
+
+def test_ctrl_c_during_an_upload_leaves_the_file_as_it_was(endpoint, space, monkeypatch):
+    uri = f"s3://bucket/stopped?{endpoint}"
+    space.run(out=uri)
+    location, put = Location(uri), Location._put
+    before = location.read(MANIFEST)
+
+    def cut_short(self, name, content):
+        put(self, name, b"")  # as closing the stream does, on the way out
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Location, "_put", cut_short)
+    with pytest.raises(KeyboardInterrupt):
+        location.write(MANIFEST, b"{}")
+    assert (location.read(MANIFEST), location.sizes("_rpnprep/unfinished")) == (before, {})
+
+
+@pytest.fixture
+def keep_alive_endpoint(tmp_path, monkeypatch):
+    """rclone's server keeps connections open, as S3 does."""
+    if not shutil.which("rclone"):
+        pytest.skip("rclone is not installed")
+    for name, value in ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = ["rclone", "serve", "s3", tmp_path, f"--addr=127.0.0.1:{port}", "--config="]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        next(line for line in server.stderr if "Starting s3 server" in line)
+        yield f"scheme=http&endpoint_override=127.0.0.1:{port}"
+        server.kill()
+
+
+def test_forked_readers_have_connections_of_their_own(keep_alive_endpoint, tmp_path):
+    space = Workspace(tmp_path / "bucket", images=24)
+    space.run()
+    script = f"""
+import glob, multiprocessing, os, rpnprep
+reader = rpnprep.open("s3://bucket/out?{keep_alive_endpoint}")
+
+def sockets():
+    links = [os.readlink(file) for file in glob.glob("/proc/self/fd/*") if os.path.exists(file)]
+    return {{link for link in links if link.startswith("socket:")}}
+
+def read(start):
+    count = sum(len(reader[n].proposals()[0]) for n in range(start, len(reader), 4))
+    assert os.getpid() == parent or sockets() - inherited, "it used its parent's connection"
+    return count
+
+reader[0].proposals()
+parent, inherited = os.getpid(), sockets()
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.map(read, [0])
+with multiprocessing.get_context("fork").Pool(4) as pool:
+    print(sum(pool.map(read, range(4), 1)), sum(map(read, range(4))))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert done.stdout.split() == [str(table(space.out, "proposals").score.map(len).sum())] * 2, done.stderr

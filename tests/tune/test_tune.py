@@ -47,7 +47,7 @@ def stored_best_ious(out, job, image_ids=None):
 def test_the_search_sees_the_ious_that_a_run_stores(data, tmp_path, settings):
     job = run(data, tmp_path, settings).recipe.job
     dataset = open_dataset(job.data)
-    targets, _ = read_targets(job, dataset, dataset.entries, resolve_classes(dataset, job.data, (), ()))
+    targets, _ = read_targets(job, dataset, dataset.entries, resolve_classes(dataset, job.data))
     assert targets.best_ious(job).tolist() == stored_best_ious(tmp_path, job).tolist()
 
 

@@ -37,7 +37,7 @@ def check(
 
     settings = options.job_from(job, assignments, data=data, split=split, preset=preset, rpn=rpn)
     dataset = open_dataset(settings.data)
-    choice, classes = resolve_rpn(settings, dataset), resolve_classes(dataset, settings.data, (), ())
+    choice, classes = resolve_rpn(settings, dataset), resolve_classes(dataset, settings.data)
     recipe = Recipe(settings, dataset.root, classes, choice.source, "cpu")
     if not as_json:
         introduce(settings, dataset, choice)

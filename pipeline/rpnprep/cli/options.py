@@ -1,7 +1,8 @@
 """The options that several commands share, and the job that they describe."""
 
+import os
 import re
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from typer import Argument, Option
 
@@ -12,6 +13,13 @@ if TYPE_CHECKING:
 
 JobName = Annotated[
     str, Argument(metavar="JOB", help="A TOML job file, or a format: voc, coco, kitti, yolo.")
+]
+JobOrOutput = Annotated[
+    str,
+    Argument(
+        metavar="JOB_OR_OUT",
+        help="A TOML job file; a format: voc, coco, kitti, yolo; or an output, for the job that it records.",
+    ),
 ]
 OutputName = Annotated[str, Argument(metavar="OUT", help="An output's folder or URI.")]
 Data = Annotated[str | None, Option(metavar="DIR", help="The data set. Without it, a built-in sample.")]
@@ -55,6 +63,27 @@ def job_from(name: str, assignments: list[str] | None, **options: Any) -> "Job":
     from rpnprep.config import load_job
 
     return load_job(name, overrides(assignments, **options))
+
+
+def job_or_recorded(target: str, assignments: list[str] | None, **options: Any) -> "tuple[Job, set[str]]":
+    """The job that `target` names, or the one that the output there records; and the keys that are given."""
+    from rpnprep.config.inputs import Format
+    from rpnprep.config.job import given_settings, make_job
+    from rpnprep.store.location import PRIVATE, Location
+    from rpnprep.store.manifest import Manifest
+
+    given = overrides(assignments, **options)
+    is_output = "://" in target or os.path.isdir(os.path.join(os.path.expanduser(target), PRIVATE))
+    if is_output and target not in get_args(Format):
+        recorded = Manifest.require(Location(target)).job.dotted()
+        if given.get("preset", recorded["preset"]) != recorded["preset"]:
+            raise UsageError(f"{target} records every setting of its preset; name a job to use another")
+        if "rpn.source" in given:  # these belong to the recorded one
+            recorded |= dict.fromkeys(["rpn.folder", "rpn.checkpoint"])
+        settings = recorded | {"output.dir": target} | given
+    else:
+        settings = given_settings(target, given)
+    return make_job(settings), set(settings)
 
 
 def parse_shards(text: str) -> set[int]:

@@ -14,7 +14,7 @@ from rpnprep.wording import counted
 
 
 def run(
-    job: options.JobName,
+    job: options.JobOrOutput,
     data: options.Data = None,
     split: options.Split = None,
     out: options.Out = None,
@@ -30,7 +30,7 @@ def run(
     assignments: options.Set = None,
     shards: Annotated[str | None, Option(metavar="3,7-9", help="Redo these shards, and no others.")] = None,
     force: Annotated[bool, Option("--force", help="Redo every shard, stale or not.")] = False,
-    replace: Annotated[bool, Option("--replace", help="Overwrite an output of other data.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Go ahead where a run would be refused.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what is stale and why; write nothing.")] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -42,12 +42,12 @@ def run(
     from rpnprep.planner.plan import make_plan
 
     where = {"device": device, "workers": workers, "address": address}
-    settings = options.job_from(
+    settings, named = options.job_or_recorded(
         job, assignments, data=data, split=split, out=out, preset=preset, rpn=rpn, **where
     )
     check_device(settings.run)
     chosen = None if shards is None else options.parse_shards(shards)
-    plan = make_plan(settings, chosen=chosen, force=force, replace=replace)
+    plan = make_plan(settings, chosen=chosen, force=force, replace=replace, named=named)
     if dry_run:
         return show_status(plan, as_json)
 
@@ -60,9 +60,8 @@ def run(
 
     if not as_json:
         summary.introduce(settings, plan.dataset, plan.choice)
-    if plan.stored and plan.stored.rpn and not plan.choice.source:
-        tell("Removing the stored proposals and RoI targets, which this job does not have")
-    if not plan.work:
+        summary.show_class_changes(plan)
+    if not plan.work and not any(state.removals for state in plan.found):
         tell("Every shard is up to date")
     try:
         with (

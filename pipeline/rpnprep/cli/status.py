@@ -1,9 +1,6 @@
 """`rpnprep status`"""
 
-import os
-from typing import TYPE_CHECKING, Annotated
-
-from typer import Argument
+from typing import TYPE_CHECKING
 
 from rpnprep.cli import options
 from rpnprep.cli.console import as_ranges, emit, say
@@ -14,9 +11,7 @@ if TYPE_CHECKING:
 
 
 def status(
-    target: Annotated[
-        str, Argument(metavar="JOB_OR_OUT", help="A job as for `run`, or an output, for its own job.")
-    ],
+    target: options.JobOrOutput,
     data: options.Data = None,
     split: options.Split = None,
     out: options.Out = None,
@@ -26,22 +21,15 @@ def status(
     as_json: options.Json = False,
 ) -> None:
     """Say which shards are stale, and why."""
-    from rpnprep.config import make_job
     from rpnprep.planner.plan import make_plan
-    from rpnprep.store.location import PRIVATE, Location
-    from rpnprep.store.manifest import Manifest
 
     given = {"data": data, "split": split, "out": out, "preset": preset, "rpn": rpn}
-    if "://" in target or os.path.isdir(os.path.join(target, PRIVATE)):
-        stored = Manifest.require(Location(target)).job.dotted()
-        job = make_job(stored | {"output.dir": target} | options.overrides(assignments, **given))
-    else:
-        job = options.job_from(target, assignments, **given)
-    show_status(make_plan(job), as_json)
+    job, named = options.job_or_recorded(target, assignments, **given)
+    show_status(make_plan(job, named=named), as_json)
 
 
 def show_status(plan: "Plan", as_json: bool) -> None:
-    from rpnprep.cli.summary import introduce
+    from rpnprep.cli.summary import introduce, show_class_changes
 
     stored, numbers = plan.stored, {state.number for state in plan.shards}
     state = stored.state if stored else "new"
@@ -59,9 +47,14 @@ def show_status(plan: "Plan", as_json: bool) -> None:
             "up_to_date": up_to_date,
             "shards": len(numbers),
         }
-        return emit(place | {"stale": stale, "emptied": emptied, "dropped_tables": dropped})
+        changes = {
+            "class_changes": plan.class_changes,
+            "rpn_rows": plan.rpn_rows if plan.choice.source else 0,
+        }
+        return emit(place | {"stale": stale, "emptied": emptied, "dropped_tables": dropped} | changes)
 
     introduce(plan.recipe.job, plan.dataset, plan.choice)
+    show_class_changes(plan)
     say(f"{plan.location.label} is {state}; {len(plan.work):,} of {counted(len(numbers), 'shard')} stale")
     groups: dict[tuple[str, str], list[int]] = {}
     for shard in plan.work:
@@ -70,6 +63,8 @@ def show_status(plan: "Plan", as_json: bool) -> None:
             groups.setdefault((tables, why), []).append(shard.number)
     for (tables, why), affected in groups.items():
         say(f"  shard {as_ranges(affected)}: {tables}: {why}")
+    if plan.work and plan.choice.source:
+        say(f"  the RPN is needed for {counted(plan.rpn_rows, 'row')}")
     if emptied:
         say(f"  shard {as_ranges(emptied)}: no images left, so to be removed")
     if dropped:

@@ -8,6 +8,7 @@ from rpnprep.cli.problems import show_problems
 from rpnprep.config import Job
 from rpnprep.datasets import Dataset
 from rpnprep.executor.run import Outcome
+from rpnprep.planner.forecast import MEASURES
 from rpnprep.planner.plan import Plan
 from rpnprep.problems import Problem, ProblemTally
 from rpnprep.rpn.resolve import Choice
@@ -24,6 +25,11 @@ def introduce(job: Job, dataset: Dataset, choice: Choice) -> None:
     else:
         say(f"Data: {dataset.root}, {dataset.format} {'+'.join(dataset.splits)}, {size}")
     say(f"RPN: {choice.source.name}" if choice.source else f"Anchor targets only, because {choice.why_none}")
+
+
+def show_class_changes(plan: Plan) -> None:
+    for change in plan.class_changes:
+        say(f"Classes: {change}")
 
 
 def stored_problems(plan: Plan) -> ProblemTally:
@@ -57,6 +63,9 @@ def summarize(plan: Plan, outcome: Outcome, problems: ProblemTally, seconds: flo
             stage: {"rows": total["rows"], "bytes": total["bytes"]} for stage, total in totals.items()
         },
         "rpn": plan.manifest.rpn,
+        "rpn_rows": outcome.rpn_rows,
+        "removed": {measure: outcome.removed[measure] for measure in MEASURES},
+        "class_changes": plan.class_changes,
         "recall": {
             iou: found[f"found at {iou}"] / found["sought"] for iou in ("0.5", "0.7") if found["sought"]
         },
@@ -92,6 +101,10 @@ def show_summary(summary: dict[str, Any], problems: ProblemTally) -> None:
     for used in summary["ran"]["devices"] if summary["ran"] else ():
         rpn = f", RPN on {used['rpn']}" if used["rpn"] else ""
         say(f"{counted(used['shards'], 'shard')}: kernels on {used['kernels']}{rpn}")
+    if summary["ran"] and "proposals" in summary["tables"]:
+        say(f"Rows of proposals: {summary['rpn_rows']:,} new, of {summary['tables']['proposals']['rows']:,}")
+    if removed := [f"{MEASURES[key]}: {count:,}" for key, count in summary["removed"].items() if count]:
+        say(f"Removed {'; '.join(removed)}")
     if summary["recall"]:
         recalls = ", ".join(f"{share:.3f} at IoU {iou}" for iou, share in summary["recall"].items())
         say(f"Recall of non-difficult objects by {summary['rpn']}: {recalls}")

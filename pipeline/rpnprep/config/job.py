@@ -88,13 +88,18 @@ def make_job(settings: Mapping[str, Any] | None = None) -> Job:
 
 def load_job(name: str, overrides: Mapping[str, Any] | None = None) -> Job:
     """The job in the TOML file `name`, or the default job for the format of that name."""
+    return make_job(given_settings(name, overrides))
+
+
+def given_settings(name: str, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """What the user named, in the job file or the overrides, by dotted key."""
     if name in get_args(Format):
         settings = {"data.format": name}
     elif Path(name).is_file():
         settings = _read_toml(Path(name))
     else:
         raise UsageError(f"{name} is neither a job file nor one of {', '.join(get_args(Format))}")
-    return make_job(settings | dict(overrides or {}))
+    return _dotted(settings | dict(overrides or {}))
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from rpnprep.config.section import Positive, Section
 
+PLACES = {"source", "folder", "checkpoint", "backbone_dir"}  # settings that say where files are
+
 
 class Rpn(Section):
     source: str | None = None
@@ -26,6 +28,8 @@ class Rpn(Section):
     """Pictures of one padded size that a model takes at once. More than 1 pays only on a GPU."""
     precision: Literal["float32", "tf32"] = "float32"
     """`tf32` lets a GPU round the inputs of a model's convolutions and matrix products to 10 bits."""
+    folder: str | None = None
+    """Where `module:callable` is looked for before the current folder. An output records it."""
     checkpoint: str | None = None
     """A file of PyTorch weights for `torchvision:NAME` or `module:callable`."""
     backbone_dir: str | None = None

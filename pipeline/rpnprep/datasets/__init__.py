@@ -1,7 +1,7 @@
 """Data set files in, one record type out.
 
 dataset = open_dataset(job.data)                            # lists the images
-classes = resolve_classes(dataset, job.data, (), ())
+classes = resolve_classes(dataset, job.data)
 image = read_input(dataset.root, dataset.entries[0])        # all of one image's I/O
 record, problems = Reading(job, classes).record(image)      # parses and checks; pure
 """

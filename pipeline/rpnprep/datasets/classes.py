@@ -1,8 +1,12 @@
-"""The class list. A class's number is its place in the list, from 1, so the list is only appended to."""
+"""The class list. A class's number is its place in the list, from 1."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from rpnprep.config.inputs import Data, class_key
 from rpnprep.datasets.files import files_by_stem, join
@@ -11,33 +15,33 @@ from rpnprep.datasets.inputs import read_annotation
 from rpnprep.datasets.record import Dataset, Entry
 from rpnprep.errors import Rejection
 from rpnprep.limits import MAX_NAME_LENGTH
+from rpnprep.memo import Memo, signature
 
 VOC_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
     *("dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
 )
+NAME_GROUPS = 16
 DONTCARE_KEY = "dontcare"
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
-def resolve_classes(
-    dataset: Dataset, data: Data, stored: Sequence[str], changed: Sequence[Entry]
-) -> tuple[str, ...]:
-    """The class names, without the background.
-
-    `stored` is the list of an earlier run, if any, and `changed` are the images that it has not seen
-    as they are now. The job's own list overrides everything.
-    """
+def resolve_classes(dataset: Dataset, data: Data, memo: Memo | None = None) -> tuple[str, ...]:
+    """The class names, without the background. They depend on the job and the data, never on earlier runs."""
     if data.classes is not None:
         return data.classes
     if dataset.classes is not None:
-        return _appended(stored, dataset.classes)
-    if stored:
-        return _appended(stored, _names_in(dataset, changed))
-    names = _names_in(dataset, _every_annotation(dataset))
+        return distinct_names(dataset.classes)
+    names = _names_in_every_split(dataset, memo or Memo())
     if dataset.format == "voc" and set(names) <= set(VOC_CLASSES):
         return VOC_CLASSES
-    return _appended((), names)
+    return distinct_names(names)
+
+
+def category_ids(dataset: Dataset, classes: Sequence[str]) -> tuple[str | None, ...]:
+    """The data set's own id for each class, where it has one."""
+    pairs = zip(map(class_key, dataset.classes or ()), dataset.category_ids, strict=True)
+    return tuple(map(dict(reversed(list(pairs))).get, map(class_key, classes)))
 
 
 def check_name(name: str) -> str:
@@ -52,8 +56,9 @@ def check_name(name: str) -> str:
     return key
 
 
-def _appended(stored: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:
-    spellings = {class_key(name): name for name in stored}
+def distinct_names(names: Iterable[str]) -> tuple[str, ...]:
+    """In order, each class by its first spelling."""
+    spellings: dict[str, str] = {}
     for name in names:
         with suppress(Rejection):  # reported for each image that uses the name
             if (key := check_name(name)) != DONTCARE_KEY:
@@ -61,25 +66,31 @@ def _appended(stored: Sequence[str], names: Iterable[str]) -> tuple[str, ...]:
     return tuple(spellings.values())
 
 
-def _every_annotation(dataset: Dataset) -> Iterator[Entry]:
-    suffix = ".xml" if dataset.format == "voc" else ".txt"
+def _names_in_every_split(dataset: Dataset, memo: Memo) -> list[str]:
+    """Sorted. Files are remembered in groups, so that an edit costs the reading of a few."""
+    suffix, groups = ".xml" if dataset.format == "voc" else ".txt", defaultdict(list)
     for folder in dataset.annotation_folders:
         for stem, ending in files_by_stem(dataset.root, folder, (suffix,)).items():
-            yield Entry(stem, join(folder, stem + ending), None)
+            groups[zlib.crc32(os.fsencode(stem)) % NAME_GROUPS].append(join(folder, stem + ending))
+    names: set[str] = set()
+    for number, files in groups.items():
+        signed = signature(f"{dataset.root}/{file}" for file in sorted(files))
+        names.update(memo.get(f"class names {number}", signed, partial(_names_in, dataset, files)))
+    return sorted(names)
 
 
-def _names_in(dataset: Dataset, entries: Iterable[Entry]) -> list[str]:
-    """The class names in these annotations: sorted, and as keys, so that no one file's spelling decides."""
+def _names_in(dataset: Dataset, files: Iterable[str]) -> list[str]:
+    """The class names in these files, as keys, so that no one file's spelling decides."""
     if dataset.format == "voc":
         from rpnprep.datasets.formats.voc import names_only
     parse = load_format(dataset.format).parse
     seen: set[str] = set()
-    for entry in entries:
-        content, _ = read_annotation(dataset.root, entry)
+    for file in files:
+        content, _ = read_annotation(dataset.root, Entry("", file, None))
         if dataset.format == "voc" and names_only(content, seen):
             continue
         try:
-            seen |= {label.name for label in parse(content, entry.context).labels if check_name(label.name)}
+            seen |= {label.name for label in parse(content, b"").labels if check_name(label.name)}
         except Rejection:
             continue  # reported when its image is read
     return sorted({class_key(name) for name in seen} - {DONTCARE_KEY})

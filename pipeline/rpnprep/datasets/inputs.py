@@ -1,6 +1,7 @@
 """All the file I/O for one image."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ import xxhash
 from rpnprep.datasets.files import PICTURE_SUFFIXES, join, read_bytes
 from rpnprep.datasets.pictures import Header, read_header
 from rpnprep.datasets.record import Entry
-from rpnprep.errors import Rejection
+from rpnprep.errors import Rejection, blame_input
 from rpnprep.limits import MAX_ANNOTATION_BYTES
+from rpnprep.memo import Memo, signature
 
 
 class Input(NamedTuple):
@@ -40,9 +42,32 @@ def read_input(root: Path, entry: Entry) -> Input:
     try:
         return Input(entry, content, picture, read_header(f"{root}/{picture}"))
     except OSError as error:
+        blame_input(error, f"{root}/{picture}")
         return Input(entry, content, picture, f"the picture cannot be opened: {error.strerror}")
     except Rejection as error:
         return Input(entry, content, picture, error.detail)
+
+
+def with_pictures(root: Path, entries: Sequence[Entry], memo: Memo) -> list[Entry]:
+    """Each with its picture, also where only its annotation can say which that is."""
+
+    def completed(entry: Entry) -> Entry:
+        annotation = f"{root}/{entry.annotation}"
+        signed = signature([annotation, os.path.dirname(annotation), f"{root}/{entry.picture_folder}"])
+        picture = memo.get(
+            entry.annotation, signed, lambda: _named_picture(root, entry, read_annotation(root, entry)[0])
+        )
+        return entry._replace(picture=picture, picture_folder=None)
+
+    return [entry if entry.picture_folder is None else completed(entry) for entry in entries]
+
+
+def inputs_signature(root: Path, entries: Sequence[Entry]) -> str | None:
+    """Of all that `read_input` would read for these entries, which have been through `with_pictures`."""
+    paths = [f"{root}/{each.annotation}" for each in entries if each.payload is None]
+    paths += [f"{root}/{each.picture}" for each in entries if each.picture]
+    listed = ascii([(*each[:3], each.problems, len(each.payload or b"")) for each in entries]).encode()
+    return signature(paths, b"".join([listed, *(each.context + (each.payload or b"") for each in entries)]))
 
 
 def is_rejected(entry: Entry) -> bool:
@@ -58,6 +83,7 @@ def read_annotation(root: Path, entry: Entry) -> tuple[bytes, tuple[str, str] | 
     except FileNotFoundError:
         return b"", ("missing_annotation", "the file does not exist")
     except OSError as error:
+        blame_input(error, f"{root}/{entry.annotation}")
         return b"", ("unreadable", f"the file cannot be read: {error.strerror}")
     except Rejection as error:
         return b"", (error.kind, error.detail)

@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from rpnprep.datasets.files import open_regular
-from rpnprep.errors import Rejection
+from rpnprep.errors import Rejection, blame_input, is_machine_fault
 
 if TYPE_CHECKING:
     import numpy as np
@@ -39,8 +39,14 @@ class Header(NamedTuple):
 
 def read_header(path: str) -> Header:
     """Raises OSError if the file cannot be opened, and Rejection if it is no picture."""
-    with open(open_regular(path)[0], "rb", buffering=4096) as file, _opened(file) as picture:
+    with open(open_regular(path)[0], "rb", buffering=4096) as file, _opened(file, path) as picture:
         return Header(*picture.size, _orientation(picture))
+
+
+def stored_size(content: bytes) -> tuple[int, int]:
+    """The width and height of the pixels, before any turning."""
+    with _opened(io.BytesIO(content)) as picture:
+        return picture.size
 
 
 def decode_picture(content: bytes, orientation: int, flipped: bool) -> Image.Image:
@@ -61,16 +67,15 @@ def load_picture(content: bytes, orientation: int, flipped: bool, size: tuple[in
 
 
 @contextmanager
-def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
+def _opened(file: IO[bytes], name: str = "a picture") -> Iterator[Image.Image]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")  # about large pictures and odd metadata
             yield Image.open(file, formats=FORMATS)
-    except MemoryError:  # the machine's fault, not the picture's
-        raise
     except UnidentifiedImageError:
         raise Rejection("bad_picture", f"the picture is not one of {', '.join(FORMATS)}") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged files
+        blame_input(error, name)
         raise Rejection("bad_picture", f"the picture cannot be decoded: {error}") from None
 
 
@@ -81,7 +86,9 @@ def _orientation(picture: Image.Image) -> int:
     try:
         orientation = picture.getexif().get(ExifTags.Base.Orientation)
         return int(orientation) if orientation in TURNS else 1
-    except Exception:  # viewers show a picture with damaged metadata unturned
+    except Exception as error:  # viewers show a picture with damaged metadata unturned
+        if is_machine_fault(error):
+            raise
         return 1
 
 

@@ -9,7 +9,8 @@ from rpnprep.datasets.classes import DONTCARE_KEY, check_name
 from rpnprep.datasets.formats import load_format
 from rpnprep.datasets.frame import Finding, choose_frame
 from rpnprep.datasets.inputs import Input, is_rejected
-from rpnprep.datasets.record import DONTCARE, Record
+from rpnprep.datasets.pictures import Header
+from rpnprep.datasets.record import DONTCARE, Origin, Record
 from rpnprep.errors import Rejection
 from rpnprep.problems import Problem
 
@@ -44,13 +45,18 @@ class Reading:
         annotation = self._parse(input.content, entry.context)
         numbers = [self._number(label.name, findings) for label in annotation.labels]
         frame = choose_frame(annotation.size, input, self._job, findings)
-        record = Record(entry.image_id, input.picture, entry.annotation, *frame, [], [], [])
+        size = input.header[:2] if isinstance(input.header, Header) else None
+        record = Record(entry.image_id, input.picture, entry.annotation, *frame, [], [], [], [], size)
         for position, (label, number) in enumerate(zip(annotation.labels, numbers, strict=True), 1):
             box = check_box(label, position, annotation.units, self._job.data.origin, frame, findings)
             if box is not None:
                 record.boxes.append(box)
                 record.classes.append(number)
                 record.kinds.append(label.kind if number else DONTCARE)
+                area = (box[2] - box[0]) * (box[3] - box[1]) if label.area is None else label.area
+                record.origins.append(
+                    Origin(label.id or str(position), label.category_id or label.name, area)
+                )
         return record
 
     def _number(self, name: str, findings: list[Finding]) -> int:

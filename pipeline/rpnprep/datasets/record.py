@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from rpnprep.config.inputs import Format
+from rpnprep.memo import Memo
 from rpnprep.problems import Problem
 
 # What a box stands for. The preset decides what becomes of all but the first.
@@ -37,15 +38,16 @@ class Dataset:
     classes: tuple[str, ...] | None = None  # the data set's own list, where the format has one
     annotation_folders: tuple[str, ...] = ()  # of every split: where class names come from otherwise
     is_sample: bool = False
+    category_ids: tuple[str, ...] = ()  # what the data set calls each of `classes`
 
     @cached_property
     def has_pictures(self) -> bool:
         """Listing knows only that a VOC file may name a picture of another stem. Reading settles it."""
-        from rpnprep.datasets.inputs import read_input  # which needs the types above
+        from rpnprep.datasets.inputs import with_pictures  # which needs the types above
 
         may_name_one = (entry for entry in self.entries if entry.picture_folder is not None)
         return any(entry.picture for entry in self.entries) or any(
-            read_input(self.root, entry).picture for entry in may_name_one
+            with_pictures(self.root, [entry], Memo())[0].picture for entry in may_name_one
         )
 
 
@@ -55,6 +57,17 @@ class Label(NamedTuple):
     name: str
     box: Box  # two corners, in the annotation's units
     kind: int
+    id: str | None = None  # these three only where the format has them
+    category_id: str | None = None
+    area: float | None = None
+
+
+class Origin(NamedTuple):
+    """How an object is known in its annotation file."""
+
+    id: str  # its own id, or else its position in the image's annotation, from 1
+    category_id: str  # its category's id or class number, or else its class name as written
+    area: float  # the stated one, or else its box's, in original pixels
 
 
 class Annotation(NamedTuple):
@@ -77,3 +90,5 @@ class Record(NamedTuple):
     boxes: list[Box]  # x1, y1, x2, y2: original pixels, continuous, from 0
     classes: list[int]  # from 1; 0 for DONTCARE
     kinds: list[int]
+    origins: list[Origin]
+    picture_size: tuple[int, int] | None  # width and height of the stored pixels, if they could be read

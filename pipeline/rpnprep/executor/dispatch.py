@@ -42,7 +42,5 @@ class Dispatcher:
         return pool.results()
 
     def _task(self, state: ShardState) -> Task:
-        stored = (
-            {} if self._plan.replace else {stage: counts["rows"] for stage, counts in state.counts.items()}
-        )
-        return Task(state.number, state.entries, tuple(state.stale), stored)
+        kept = "" if "images" in state.stale else state.annotations
+        return Task(state.number, state.entries, tuple(state.stale), state.generation, kept)

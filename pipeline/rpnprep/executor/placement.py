@@ -100,10 +100,10 @@ def measure(plan: Plan) -> Workload:
     }
     cpu, kernel = (sum(rows[stage] * each[stage] for stage in each) for each in (ROW_SECONDS, KERNEL_SECONDS))
     work = Workload(len(plan.work), cpu, kernel)
-    if plan.recipe.model and rows["proposals"]:
+    if plan.recipe.model and plan.rpn_rows:
         network = plan.recipe.model.prepare("cpu")
         obstacle = "" if plan.recipe.job.run.device == "cpu" else network.gpu_obstacle()
-        return work._replace(pictures=rows["proposals"], gpu_obstacle=obstacle, takes_gpu=network.on_gpu)
+        return work._replace(pictures=plan.rpn_rows, gpu_obstacle=obstacle, takes_gpu=network.on_gpu)
     return work
 
 

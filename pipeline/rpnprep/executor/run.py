@@ -1,5 +1,6 @@
 """Bring an output up to date, in an order that leaves it sound wherever the run is cut short."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,9 +10,13 @@ from dataclasses import dataclass, field
 from rpnprep.errors import OutputError
 from rpnprep.executor.dispatch import Dispatcher
 from rpnprep.executor.placement import Placement
+from rpnprep.executor.preparation import prepare
 from rpnprep.executor.task import Failure, Result, publish
+from rpnprep.planner import guards
+from rpnprep.planner.forecast import Loss
 from rpnprep.planner.plan import Plan
-from rpnprep.planner.staleness import ShardState
+from rpnprep.planner.staleness import ShardState, measured
+from rpnprep.stages.spares import SPARES
 from rpnprep.store import files, lock
 from rpnprep.store.location import UNFINISHED, Location
 from rpnprep.store.manifest import MANIFEST, Manifest, Shard
@@ -27,6 +32,8 @@ class Outcome:
     devices: Counter[tuple[str, str | None]] = field(default_factory=Counter)  # shards by kernels' and RPN's
     failures: dict[int, Failure] = field(default_factory=dict)  # by shard
     seconds: Counter[str] = field(default_factory=Counter)  # by stage, added over the workers
+    removed: Counter[str] = field(default_factory=Counter)  # see forecast.MEASURES
+    rpn_rows: int = 0  # that were made, not reused
 
 
 def run_plan(
@@ -52,8 +59,13 @@ def run_plan(
                 on_start(dispatcher.placement)
                 results = dispatcher.start(workers)
             check_lock()
-            _prepare(plan)
+            prepare(plan)
             states = {state.number: state for state in plan.work}
+            # What goes with a whole shard or table has gone by now.
+            outcome.removed = sum(
+                (state.removals for state in plan.found if not _is_among(state, states)), Counter()
+            )
+            results = _guarded(results, plan, states)
             for result in workers.enter_context(closing(_published(results, location, check_lock))):
                 _record(states[result.number], result, outcome)
                 on_shard(states[result.number])
@@ -65,7 +77,44 @@ def run_plan(
         outcome.state = manifest.state
         if manifest.state == "complete":
             location.remove(DAMAGED)
+            location.remove_folder(SPARES)
     return outcome
+
+
+def _is_among(state: ShardState, states: dict[int, ShardState]) -> bool:
+    return states.get(state.number) is state
+
+
+def _unforeseen(state: ShardState, result: Result) -> Counter[str]:
+    """What a shard has lost beyond its forecast, as to maps that turn out bad, or a disk that goes away."""
+    made = measured(result.counts)
+    return (
+        Counter({key: (state.stored - state.removals)[key] - count for key, count in made.items()})
+        + Counter()
+    )
+
+
+def _guarded(results: Iterator[Result], plan: Plan, states: dict[int, ShardState]) -> Iterator[Result]:
+    """Hold back the shards with unforeseen losses, until it is known whether those break the one rule."""
+    totals, losses, held = plan.totals, list(plan.losses), []
+    for result in results:
+        if plan.replace or not (lost := _unforeseen(states[result.number], result)):
+            yield result
+            continue
+        held.append(result)
+        example = result.rejections[-1] if result.rejections else None
+        cause = (
+            f"of rejections such as {example.file}: {example.detail}" if example else "the data has changed"
+        )
+        # Which images lost them is not known here, so they count as the fewest that could have.
+        rows = lost["proposals"] / len(plan.recipe.job.image.variants)
+        images = range(max(lost["images"], math.ceil(rows), 1))
+        losses += [Loss(f"{result.number} {n}", "images", 0, cause) for n in images]
+        losses += [Loss(f"{result.number} 0", measure, amount, cause) for measure, amount in lost.items()]
+    if held and (part := guards.sizeable_part(losses, totals)):
+        failure = Failure(f"{part}. These shards were left as they were; if this is meant, pass --replace")
+        held = [Result.empty(result.number, failure) for result in held]
+    yield from held
 
 
 def _published(
@@ -101,25 +150,10 @@ def _tidy_up(location: Location, check_lock: Callable[[], None]) -> None:
         _discard_staged(location)
 
 
-def _prepare(plan: Plan) -> None:
-    """Mark the output unfinished, and remove our files that could hold a key that is about to move."""
-    location, manifest = plan.location, plan.manifest
-    staying = {(stage, state.number) for stage in manifest.stages for state in plan.shards if state.in_place}
-    names = (name for name in files.list_files(location) if files.parse_name(name) not in staying)
-    leaving = [name for name in names if not files.is_foreign(location, name)]
-    if leaving:
-        # The new ranges are recorded only afterwards, so that no run takes a leftover for a new shard's file.
-        before = plan.stored or manifest.model_copy(update={"shards": []})
-        before.model_copy(update={"state": "unfinished"}).save(location)
-    for name in leaving:
-        location.remove(name)
-    for folder in {name.partition("/")[0] for name in leaving}:
-        location.remove_if_empty(folder)
-    if plan.work:
-        manifest.save(location)
-
-
 def _record(state: ShardState, result: Result, outcome: Outcome) -> None:
+    if result.counts:
+        outcome.removed += state.removals + _unforeseen(state, result)
+    outcome.rpn_rows += sum(result.rpn_rows)
     for stage, counts in result.counts.items():
         del state.stale[stage]
         state.counts[stage] = counts
@@ -140,7 +174,8 @@ def _final_manifest(plan: Plan) -> Manifest:
         update={
             "state": "mixed" if any(stale) else "unfinished" if stale else "complete",
             "shards": [
-                Shard(s.number, s.first, s.counts.get("images", {}).get("rows", 0)) for s in plan.shards
+                Shard(s.number, s.first, s.counts.get("images", {}).get("rows", 0), s.generation)
+                for s in plan.shards
             ],
             "files": dict(sorted(item for state in plan.shards for item in state.receipts.items())),
         }

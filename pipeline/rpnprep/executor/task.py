@@ -5,19 +5,29 @@ import logging
 import platform
 import time
 import traceback
+from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
 
 from rpnprep.datasets.record import Entry
 from rpnprep.errors import OutputError, RpnprepError
+from rpnprep.geometry.variants import Key
+from rpnprep.memo import Memo
+from rpnprep.planner.staleness import memo_file
 from rpnprep.problems import Problem
 from rpnprep.stages.recipe import Recipe
+from rpnprep.stages.reuse import Row, Stock
+from rpnprep.stages.spares import list_spares, save_spare, stored_rows
 from rpnprep.store import files
 from rpnprep.store.columns import to_table
 from rpnprep.store.files import Damaged, Receipt, ShardFile
 from rpnprep.store.location import Location
 
-FEW_ROWS = 8  # a shard that loses all of fewer rows than this may really have only bad inputs
+if TYPE_CHECKING:
+    from rpnprep.stages.shard import Piece
+
+CHECKPOINT_SECONDS = 10.0  # of a model's work that a killed worker may lose
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 log = logging.getLogger(__name__)
@@ -27,7 +37,8 @@ class Task(NamedTuple):
     number: int
     entries: list[Entry]
     stages: tuple[str, ...]
-    stored_rows: dict[str, int]  # by stage: those that must not all be replaced by rejections
+    generation: int = 0
+    annotations: str = ""  # see History
 
 
 class Failure(NamedTuple):
@@ -44,11 +55,13 @@ class Result(NamedTuple):
     changes: list[tuple[str, str | None]]  # in order: a file, and what is staged for it or None to remove it
     seconds: dict[str, float]
     devices: dict[str, str]  # see Stamp
+    rejections: list[Problem]  # the first of each stage
+    rpn_rows: list[int]  # how many the RPN made, batch by batch
     failure: Failure | None = None
 
     @classmethod
     def empty(cls, number: int, failure: Failure | None = None) -> "Result":
-        return cls(number, {}, {}, [], {"writing": 0.0}, {}, failure)
+        return cls(number, {}, {}, [], {"writing": 0.0}, {}, [], [], failure)
 
 
 def run_task(recipe: Recipe, location: Location, task: Task) -> Result:
@@ -85,37 +98,75 @@ def _keep_freed_memory() -> None:
         mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that it allows
 
 
+class _Checkpoints:
+    """Saves a model's new rows as spares from time to time, so that a run which is cut short keeps them."""
+
+    def __init__(self, location: Location, task: Task) -> None:
+        self._location, self._task = location, task
+        self._unsaved: dict[Key, Row] = {}
+        self._last = time.monotonic()
+
+    def add(self, rows: dict[Key, Row]) -> None:
+        self._unsaved |= rows
+        if time.monotonic() - self._last >= CHECKPOINT_SECONDS:
+            self.save()
+
+    def save(self) -> None:
+        if self._unsaved:
+            save_spare(self._location, self._task.number, self._task.generation, self._unsaved)
+        self._unsaved, self._last = {}, time.monotonic()
+
+
 def _compute_and_stage(recipe: Recipe, location: Location, task: Task, result: Result) -> None:
-    from rpnprep.stages.shard import compute_shard  # loads Numba, which a driver may never need
+    from rpnprep.stages.shard import History, compute_shard  # loads Numba, which a driver may never need
 
-    reuse = None
-    if "roi_targets" in task.stages and "proposals" not in task.stages:
+    checkpoints, memo = _Checkpoints(location, task), Memo(location.read(memo_file(task.number)))
+
+    def on_rows(rows: dict[Key, Row]) -> None:
+        result.rpn_rows.append(len(rows))
+        if recipe.model:  # maps are as quickly read again
+            checkpoints.add(rows)
+
+    history = History(memo, task.annotations, on_rows=on_rows)
+    if "proposals" in task.stages:
+        history = history._replace(stock=Stock(stored_rows(location, task.number, task.generation)))
+    elif "roi_targets" in task.stages:
         stored = ShardFile(location, files.table_file("proposals", task.number))
-        reuse = stored.read(), stored.stamp
+        history = history._replace(proposals=(stored.read(), stored.stamp))
 
-    for stage, table, problems, stamp, seconds in compute_shard(recipe, task.entries, task.stages, reuse):
-        started = time.perf_counter()
-        if not len(table) and task.stored_rows.get(stage, 0) >= FEW_ROWS:
-            cause = next(
-                (f" ({each.file}: {each.detail})" for each in problems if each.action == "rejection"), ""
+    try:
+        for piece in compute_shard(recipe, task.entries, task.stages, history):
+            _stage(
+                location, task, piece._replace(stamp=piece.stamp._replace(generation=task.generation)), result
             )
-            raise RpnprepError(
-                f"all its inputs were rejected{cause}, so its stored {stage} were kept; "
-                "if this is meant, pass --replace"
-            )
-        columns = {field: [row[place] for row in problems] for place, field in enumerate(Problem._fields)}
-        problems_table = to_table("problems", columns) if files.has_problems_file(stage, stamp) else None
-        # Stored RoI targets go before the proposals do, since their ranks are of the old ones.
-        tables = {files.table_file("roi_targets", task.number): None} if stage == "proposals" else {}
-        tables[files.problems_file(stage, task.number)] = problems_table
-        tables[files.table_file(stage, task.number)] = table
-        contents = {
-            name: None if each is None else files.encode(each, stamp) for name, each in tables.items()
-        }
-        for name, content in contents.items():
-            result.changes.append((name, None if content is None else location.stage(name, content)))
-            if content is not None:
-                result.receipts[name] = files.receipt_for(content, stamp)
-        result.counts[stage], result.seconds[stage] = stamp.counts, seconds
-        result.devices.update(stamp.devices)
-        result.seconds["writing"] += time.perf_counter() - started
+    except BaseException:
+        with suppress(OutputError):
+            checkpoints.save()
+        raise
+    if not result.rpn_rows:
+        result.devices.pop("rpn", None)  # it ran in an earlier run
+    if memo.changed:
+        result.changes.append((memo_file(task.number), location.stage(memo_file(task.number), memo.encode())))
+
+
+def _stage(location: Location, task: Task, piece: "Piece", result: Result) -> None:
+    stage, table, problems, stamp, seconds = piece
+    started = time.perf_counter()
+    columns = {field: [row[place] for row in problems] for place, field in enumerate(Problem._fields)}
+    problems_table = to_table("problems", columns) if files.has_problems_file(stage, stamp) else None
+    # Stored RoI targets go before the proposals do, since their ranks are of the old ones.
+    tables = {files.table_file("roi_targets", task.number): None} if stage == "proposals" else {}
+    tables[files.problems_file(stage, task.number)] = problems_table
+    tables[files.table_file(stage, task.number)] = table
+    if stage == "proposals":
+        tables |= dict.fromkeys(list_spares(location, task.number))
+    for name, each in tables.items():
+        staged = None
+        if each is not None:
+            content = files.encode(each, stamp)
+            staged, result.receipts[name] = location.stage(name, content), files.receipt_for(content, stamp)
+        result.changes.append((name, staged))
+    result.counts[stage], result.seconds[stage] = stamp.counts, seconds
+    result.devices.update(stamp.devices)
+    result.rejections.extend(islice((each for each in problems if each.action == "rejection"), 1))
+    result.seconds["writing"] += time.perf_counter() - started

@@ -33,6 +33,7 @@ class Variants:
     scale: Array  # (N,) float64, unrounded
     objects: Objects
     classes: Array  # (G,) int32
+    source: Array  # (G,) each object's place among all the boxes of `records`
 
     def __len__(self) -> int:
         return len(self.record)
@@ -51,6 +52,7 @@ class Variants:
             self,
             objects=Objects(boxes, difficult, offsets, self.objects.areas[areas], area_offsets),
             classes=self.classes[gt],
+            source=self.source[gt],
             **{name: getattr(self, name)[rows] for name in per_row},
         )
 
@@ -89,7 +91,9 @@ def make_variants(records: Sequence[Record], job: Job) -> tuple[Variants, list[P
     gt, gt_offsets = ragged.select(offsets, is_object & has_area)
     areas, area_offsets = ragged.select(offsets, is_area & has_area)
     objects = Objects(boxes[gt], kinds[gt] == DIFFICULT, gt_offsets, boxes[areas], area_offsets)
-    variants = Variants(records, record, flipped, short_side, size, resized, scale, objects, classes[gt])
+    variants = Variants(
+        records, record, flipped, short_side, size, resized, scale, objects, classes[gt], source[gt]
+    )
 
     problems = []
     for box, image in zip(empty, ragged.owners(listed)[empty], strict=True):

@@ -1,16 +1,23 @@
-"""Refuse, before anything is written, a run that would destroy what is not its to destroy."""
+"""Refuse, before anything is written, a run that would destroy what is not its to destroy.
 
-from collections.abc import Sequence
+There is one rule for an output's contents: a run may not discard a sizeable part of the stored images,
+objects or proposals, other than by recomputing them with a source or a setting that the user named.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
 
 from rpnprep.config import Job
-from rpnprep.datasets import Dataset
 from rpnprep.errors import UsageError
-from rpnprep.planner.staleness import ShardState
+from rpnprep.planner import forecast
+from rpnprep.planner.forecast import Loss
 from rpnprep.rpn.resolve import Choice
+from rpnprep.stages.fingerprints import EXEMPT, OF_THE_OBJECTS, shared_facts
 from rpnprep.store.location import PRIVATE, Location
 from rpnprep.store.manifest import DamagedManifest, Identity, Manifest
 
-FEW_IMAGES = 4  # losing no more than this many is never taken for an accident
+SIZEABLE = 0.1  # of what is stored
+FEW_IMAGES = 4  # what is lost from no more than this many is taken for an edit, unless they are all there is
 
 
 def claim(location: Location, identity: Identity, replace: bool) -> Manifest | None:
@@ -41,21 +48,43 @@ def claim(location: Location, identity: Identity, replace: bool) -> Manifest | N
     return stored
 
 
-def check_no_accident(
-    stored: Manifest, job: Job, dataset: Dataset, choice: Choice, states: Sequence[ShardState]
-) -> None:
-    """A mistyped or unmounted folder looks like a data set that has lost, or changed, almost everything."""
-    images = sum(state.counts.get("images", {}).get("images", 0) for state in states)
-    vanished = sum(state.vanished for state in states)
-    moved = stored.data_root != str(dataset.root) and not dataset.is_sample
-    if vanished > max(images / 2, FEW_IMAGES):
-        cause = f"{vanished:,} of the {images:,} stored images are not in {dataset.root}"
-    elif moved and len(states) > 1 and all(state.edited for state in states):
-        cause = f"the output was made from {stored.data_root}, and every shard differs in {dataset.root}"
-    elif stored.has_pictures and not dataset.has_pictures:
-        cause = f"the output was made with pictures, and {dataset.root} has none"
-    elif stored.rpn and choice.source is None and job.rpn.source is None:
-        cause = f"the stored proposals would be removed, because {choice.why_none}"
-    else:
-        return
-    raise UsageError(f"{cause}. Nothing was changed; if this is meant, pass --replace")
+def unasked(
+    losses: list[Loss], stored: Manifest, job: Job, choice: Choice, named: Collection[str]
+) -> list[Loss]:
+    """Those that no setting among the `named` keys asks for."""
+    before, after = stored.job.dotted(), job.dotted()
+    changed = [key for key in after if after[key] != before[key]]
+    of_the_rpn = {*shared_facts("proposals", job, None), *(key for key in after if key.startswith("rpn."))}
+    of_the_rpn -= {*OF_THE_OBJECTS, *EXEMPT} - {"rpn.checkpoint"}
+    forgotten = [key for key in changed if key in of_the_rpn and key not in named]
+    if choice.source and choice.source.name != stored.rpn:
+        forgotten = ["rpn.source"] if job.rpn.source is None else []
+
+    causes: dict[str, str | None] = {forecast.NO_SOURCE: choice.why_none}
+    reason = ", and ".join(f"{key} was {before[key]!r} and is not given" for key in forgotten) or None
+    causes |= dict.fromkeys([forecast.OVERWRITTEN, forecast.OTHER_VARIANTS], reason)
+    if any(key in OF_THE_OBJECTS and key in named and key.startswith("boxes.") for key in changed):
+        causes[forecast.FEWER_OBJECTS] = None
+    explained = ((loss, causes.get(loss.cause, loss.cause)) for loss in losses)
+    return [loss._replace(cause=cause) for loss, cause in explained if cause]
+
+
+def sizeable_part(losses: list[Loss], stored: Mapping[str, int]) -> str:
+    """What is lost and why, in words, if it is too much; else empty. `stored` has the totals."""
+    lost, images = forecast.amounts(losses), len({loss.image_id for loss in losses})
+    totals = {measure: max(stored[measure], lost[measure]) for measure in forecast.MEASURES}
+    is_few = images <= max(min(FEW_IMAGES, stored["images"] - 1), 1)
+    if is_few or all(lost[measure] <= SIZEABLE * total for measure, total in totals.items()):
+        return ""
+    names = forecast.MEASURES
+    parts = [f"{lost[key]:,} of the {totals[key]:,} stored {names[key]}" for key in totals if lost[key]]
+    ((cause, _),) = Counter(loss.cause for loss in losses).most_common(1)
+    return f"this run would discard {' and '.join(parts)}, because {cause}"
+
+
+def check_no_accident(losses: list[Loss], stored: Mapping[str, int], location: Location) -> None:
+    if part := sizeable_part(losses, stored):
+        raise UsageError(
+            f"{part}. Nothing was changed. If this is meant, pass --replace; "
+            f"`rpnprep run {location.label}` runs with the settings that the output records"
+        )

@@ -1,20 +1,25 @@
 """Compare one stored shard with its inputs and the job as they are now."""
 
 import json
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from rpnprep.datasets import Entry, read_input
+from rpnprep.datasets.inputs import inputs_signature, with_pictures
+from rpnprep.geometry.variants import Key
+from rpnprep.memo import Memo
 from rpnprep.rpn.inputs import RpnInputs
 from rpnprep.stages import fingerprints
 from rpnprep.stages.fingerprints import ANNOTATIONS, CLASSES, RPN_INPUTS, ClassList, Fingerprint
 from rpnprep.stages.recipe import Recipe
+from rpnprep.stages.reuse import Row
 from rpnprep.store import files
 from rpnprep.store.files import Damaged, Receipt, ShardFile, Stamp
-from rpnprep.store.location import Location
+from rpnprep.store.location import PRIVATE, Location
 from rpnprep.store.manifest import Manifest
+from rpnprep.store.tables import FORMAT_VERSION
 from rpnprep.store.verify import found_damaged
 
 
@@ -27,22 +32,32 @@ class ShardState:
     counts: dict[str, dict[str, int]] = field(default_factory=dict)  # of the stored files, stale or not
     receipts: dict[str, Receipt] = field(default_factory=dict)  # of the sound files, by name
     in_place: bool = False  # its stored files hold only its own range, so they may stay until replaced
-    edited: bool = False  # its annotations are not the stored ones
-    vanished: int = 0  # its stored images that are no longer there
-    class_lists: dict[str, ClassList] = field(default_factory=dict)  # of the stored files
+    generation: int = 0  # see manifest.Shard
+    annotations: str = ""  # their digest now, if any file is stored
+    memo: Memo = field(default_factory=Memo)
+    upgraded: dict[Key, Row] = field(default_factory=dict)  # see `upgrade.py`
+    parent: "ShardState | None" = None  # the stored shard that it is a piece of
+    removals: Counter[str] = field(default_factory=Counter)  # that redoing it is foreseen to make
 
     @property
-    def may_name_new_classes(self) -> bool:
-        return "images" in self.stale or self.class_lists["images"].rejecting
+    def stored(self) -> Counter[str]:
+        """Its images, objects and rows of proposals."""
+        return measured(self.counts)
 
-    def conclude(self, stages: Sequence[str], classes: Sequence[str]) -> None:
-        """Complete `stale`, once the class list is settled."""
-        for stage, stored in self.class_lists.items():
-            if not stored.holds_for(stage, classes):
-                self.stale.setdefault(stage, f"{CLASSES} changed")
-        if "proposals" in self.stale:  # a model may not repeat itself to the bit, and ranks must match
-            self.stale.setdefault("roi_targets", "its proposals are stale")
-        self.stale = {stage: self.stale[stage] for stage in stages if stage in self.stale}
+
+def measured(counts: Mapping[str, Mapping[str, int]]) -> Counter[str]:
+    """From the counts of the stages that are given."""
+    found = Counter(
+        {key: counts["images"][key] for key in ("images", "objects")} if "images" in counts else {}
+    )
+    return (
+        found if "proposals" not in counts else Counter({**found, "proposals": counts["proposals"]["rows"]})
+    )
+
+
+def memo_file(shard: int | None) -> str:
+    """A shard's, or for None the one of what all shards share."""
+    return f"{PRIVATE}/memo/{'shared' if shard is None else shard}"
 
 
 class Inspector:
@@ -63,29 +78,45 @@ class Inspector:
                 state.stale[stage] = "missing"
             except Damaged:
                 state.stale[stage] = "damaged"
-        if not stamps:
-            return state
-
-        inputs = [read_input(self._recipe.root, entry) for entry in state.entries]
-        content = {ANNOTATIONS: fingerprints.annotations_digest(inputs)}
-        if "images" in stamps:
-            state.edited = stamps["images"].fingerprint.get(ANNOTATIONS) != content[ANNOTATIONS]
-        if state.edited:
-            readable = {each.entry.image_id for each in inputs if each.failure is None}
-            with suppress(Damaged):
-                file = ShardFile(self._location, files.table_file("images", state.number))
-                state.vanished = len(set(file.read(["image_id"])["image_id"].to_pylist()) - readable)
+        state.memo = Memo(self._location.read(memo_file(state.number)))
+        root, job, source = self._recipe.root, self._recipe.job, self._recipe.source
+        state.entries = entries = with_pictures(root, state.entries, state.memo)
+        if stamps:
+            state.annotations = state.memo.get(
+                ANNOTATIONS,
+                inputs_signature(root, entries),
+                lambda: fingerprints.annotations_digest(read_input(root, entry) for entry in entries),
+            )
 
         rpn_inputs = None
         for stage, stamp in stamps.items():
-            changes = _changes(stamp.fingerprint, self._facts[stage] | content)
-            state.class_lists[stage] = ClassList(*stamp.fingerprint[CLASSES])
-            if not changes and fingerprints.uses_rpn(stage) and self._recipe.source:
-                rpn_inputs = rpn_inputs or RpnInputs(self._recipe.source, inputs).digest(self._recipe.job)
-                changes = _changes(stamp.fingerprint, {RPN_INPUTS: rpn_inputs})
+            changes = self._changes(stage, stamp, state)
+            if not changes and fingerprints.uses_rpn(stage) and source:
+                rpn_inputs = rpn_inputs or RpnInputs(source, entries, state.memo).digest(job)
+                changes = differences(stamp.fingerprint, {RPN_INPUTS: rpn_inputs})
             if changes:
                 state.stale[stage] = "; ".join(changes)
+        if "proposals" in state.stale:  # a model may not repeat itself to the bit, and ranks must match
+            state.stale.setdefault("roi_targets", "its proposals are stale")
+        state.stale = {stage: state.stale[stage] for stage in self._facts if stage in state.stale}
         return state
+
+    def _changes(self, stage: str, stamp: Stamp, state: ShardState) -> list[str]:
+        if stamp.format < FORMAT_VERSION:
+            return [f"it has format {stamp.format}"]
+        if stamp.generation != state.generation:
+            return ["a forced run did not finish"]
+        if changes := differences(stamp.fingerprint, self._facts[stage] | {ANNOTATIONS: state.annotations}):
+            return changes
+        if not ClassList(*stamp.fingerprint[CLASSES]).holds_for(stage, self._recipe.classes):
+            return [f"{CLASSES} changed"]
+        # No test can show that the picture was at fault, so it is tried again until the user accepts it.
+        accepted = any(each.startswith("model_error") for each in self._recipe.job.data.accept)
+        return (
+            ["the RPN raised on a picture"]
+            if "rejection model_error" in stamp.counts and not accepted
+            else []
+        )
 
     def _stamp(self, stage: str, state: ShardState) -> Stamp:
         stamp = self._open(files.table_file(stage, state.number), state)
@@ -117,9 +148,12 @@ class Inspector:
         return file.stamp
 
 
-def _changes(stored: Fingerprint, wanted: Fingerprint) -> list[str]:
+def differences(stored: Fingerprint, wanted: Fingerprint) -> list[str]:
+    """Each in words. A setting that `stored` lacks is newer than it, and stood at its default."""
+    stored = fingerprints.defaults() | stored
+
     def describe(key: str, old: Any, new: Any) -> str:
-        is_setting = key in stored and ("." in key or key == "seed")
+        is_setting = key in fingerprints.defaults()
         return f"{key} changed" + (f" from {json.dumps(old)} to {json.dumps(new)}" if is_setting else "")
 
     return [describe(key, stored.get(key), new) for key, new in wanted.items() if stored.get(key) != new]

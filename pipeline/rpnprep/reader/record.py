@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpnprep.config import Job
-from rpnprep.datasets.pictures import load_picture
+from rpnprep.datasets.pictures import load_picture, stored_size
+from rpnprep.errors import OutputError
 from rpnprep.geometry.grids import image_grids, inside_mask, level_shapes, list_anchors
 from rpnprep.kernels import kernels_for, rules
 from rpnprep.kernels.interface import Array, Coder, Grids, Objects, Proposals
@@ -66,7 +67,7 @@ class Record:
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and name in self._image:
-            return self._image[name]
+            return _own(self._image[name])
         raise AttributeError(f"a record has no attribute {name!r}")
 
     def __repr__(self) -> str:
@@ -100,6 +101,11 @@ class Record:
         if self.file is None:
             raise FileNotFoundError(f"image {self.image_id!r} had no picture when the output was made")
         content = (self._context.data_root / self.file).read_bytes()
+        if (size := stored_size(content)) != (expected := self._picture_size() or size):
+            raise OutputError(
+                f"{self.file} is {size[0]} x {size[1]}, but was {expected[0]} x {expected[1]} when the "
+                "output was made; run its job again"
+            )
         return load_picture(
             content, self.orientation, self.flipped, (self.resized_height, self.resized_width)
         )
@@ -116,13 +122,13 @@ class Record:
 
     def anchor_labels(self) -> Array:
         """(K,) int8, before sampling: 1 foreground, 0 background, -1 neither."""
-        row, labels = self.row("anchor_targets"), inside_mask(self._grids, 0).view(np.int8) - np.int8(1)
+        row, labels = self._row("anchor_targets"), inside_mask(self._grids, 0).view(np.int8) - np.int8(1)
         labels[row["ignore_index"]], labels[row["fg_index"]] = -1, 1
         return labels
 
     def anchor_sample(self, epoch: int | None = None) -> SparseAnchorTargets:
         """An epoch's draw of anchors, sparse. Epoch 0's is the stored one."""
-        row, (index, labels) = self.row("anchor_targets"), self._draw_anchors(epoch)
+        row, (index, labels) = self._row("anchor_targets"), self._draw_anchors(epoch)
         fg, deltas = labels.view(bool), np.zeros((len(index), 4), np.float32)
         deltas[fg] = _stacked(row, DELTAS)[row["fg_index"].searchsorted(index[fg])]
         return SparseAnchorTargets(index, labels, deltas, dense.outside_weights(labels, self._context.job))
@@ -132,20 +138,20 @@ class Record:
 
         Every anchor that is foreground before sampling has its deltas; the others have 0.
         """
-        row, job = self.row("anchor_targets"), self._context.job
+        row, job = self._row("anchor_targets"), self._context.job
         regression = row["fg_index"], _stacked(row, DELTAS)
         return dense.dense_anchor_targets(row["num_anchors"], *self._draw_anchors(epoch), *regression, job)
 
     def proposals(self) -> tuple[Array, Array]:
         """(P, 4) boxes and (P,) scores, best first."""
-        row = self.row("proposals")
+        row = self._row("proposals")
         return _stacked(row, BOX), row["score"].copy()
 
     def roi_sample(self, epoch: int | None = None) -> SparseRoiTargets:
         """An epoch's draw of RoIs, with one set of deltas each. Epoch 0's is the stored one."""
         boxes, scores = self.proposals()
         gt, areas = self.gt_boxes, self.dontcare_boxes
-        objects = Objects(gt, self.gt_difficult.copy(), whole(gt), areas, whole(areas))
+        objects = Objects(gt, self.gt_difficult, whole(gt), areas, whole(areas))
         arguments = objects, self.gt_class, self._keys(epoch, "rois"), self._context.job, kernels_for("cpu")
         drawn = roi_targets(Proposals(boxes, scores, whole(boxes)), *arguments).sample
         return SparseRoiTargets(drawn.boxes, drawn.labels, drawn.deltas, drawn.gt, drawn.iou, drawn.scores)
@@ -175,6 +181,16 @@ class Record:
 
     def row(self, stage: str) -> Row:
         """This variant's stored row of a table, by column. Raises LookupError if it has none."""
+        return {name: _own(cell) for name, cell in self._row(stage).items()}
+
+    def _picture_size(self) -> tuple[int, int] | None:
+        if "picture_width" in self._image:
+            return self.picture_width and (self.picture_width, self.picture_height)
+        if self._context.job.data.trust_size == "annotation":  # format 1 then has no record of it
+            return None
+        return (self.height, self.width) if self.orientation >= 5 else (self.width, self.height)
+
+    def _row(self, stage: str) -> Row:
         if stage not in STAGES:
             raise LookupError(f"{stage!r} is not one of the tables with a row a variant: {', '.join(STAGES)}")
         if stage not in self._context.tables:
@@ -191,13 +207,18 @@ class Record:
         )
 
     def _draw_anchors(self, epoch: int | None) -> tuple[Array, Array]:
-        row = self.row("anchor_targets")
+        row = self._row("anchor_targets")
         fg, ignored = row["fg_index"].copy(), row["ignore_index"].copy()  # Numba compiles anew for read-only
         pools = AnchorPools(fg, whole(fg), ignored, whole(ignored))
         sample = draw_anchors(
             self._grids, pools, self._keys(epoch, "anchors"), self._context.job.anchor_targets
         )
         return sample.indices, sample.labels
+
+
+def _own(cell: Any) -> Any:
+    """A copy of an array, since torch writes even to a read-only view of the reader's cache."""
+    return cell.copy() if isinstance(cell, np.ndarray) else cell
 
 
 def _stacked(row: Row, names: tuple[str, ...], prefix: str = "") -> Array:

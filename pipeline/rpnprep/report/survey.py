@@ -14,7 +14,7 @@ from rpnprep.ragged import owners
 from rpnprep.report import recall
 from rpnprep.report.objects import OBJECT, describe_objects
 from rpnprep.store import files
-from rpnprep.store.columns import BOX, DELTAS, from_table, gather, keys_of, schema
+from rpnprep.store.columns import BOX, DELTAS, from_table, gather, keys_of
 from rpnprep.store.location import Location
 from rpnprep.store.manifest import Manifest
 
@@ -127,5 +127,5 @@ class Survey:
             raise OutputError(
                 f"{self.location.label} is mixed or damaged: {name} is not the file that was written"
             )
-        columns = [column for column in schema(name.partition("/")[0]).names if column not in without]
-        return files.ShardFile(self.location, name, content).read(columns)
+        file = files.ShardFile(self.location, name, content)
+        return file.read([column for column in file.columns if column not in without])

@@ -11,7 +11,7 @@ import numpy as np
 
 from rpnprep.config.rpn import Rpn
 from rpnprep.datasets.record import Entry
-from rpnprep.errors import Rejection
+from rpnprep.errors import Rejection, blame_input
 from rpnprep.kernels.interface import Array
 from rpnprep.limits import MAX_RPN_INPUT_BYTES
 from rpnprep.rpn.layout import check_maps
@@ -61,7 +61,6 @@ def _load(content: bytes) -> list[tuple[Array, Array]]:
             if missing := [name for pair in names for name in pair if name not in archive.files]:
                 raise ValueError(f"it holds {', '.join(archive.files) or 'nothing'}, but no {missing[0]}")
             return [(np.asarray(archive[scores]), np.asarray(archive[deltas])) for scores, deltas in names]
-    except MemoryError:  # the machine's fault, not the file's
-        raise
     except Exception as error:  # zipfile, zlib and NumPy each have their own types for a damaged file
+        blame_input(error, "a map")
         raise Rejection("bad_map", f"not a usable .npz file: {error}") from None

@@ -7,52 +7,65 @@ import xxhash
 
 from rpnprep.config import Job
 from rpnprep.datasets.files import read_bytes
-from rpnprep.datasets.inputs import Input
-from rpnprep.errors import Rejection
+from rpnprep.datasets.record import Entry
+from rpnprep.errors import Rejection, blame_input
 from rpnprep.limits import MAX_RPN_INPUT_BYTES
+from rpnprep.memo import Memo, signature
 from rpnprep.rpn.source import Source
 
 
 class RpnInputs:
-    """One shard's maps or pictures."""
+    """One shard's maps or pictures. `entries` have been through `with_pictures`."""
 
-    def __init__(self, source: Source, inputs: Iterable[Input]) -> None:
-        self.source = source
-        # Reading an annotation may find a picture that listing did not.
-        self._entries = {each.entry.image_id: each.entry._replace(picture=each.picture) for each in inputs}
-        self._seen: dict[str | None, str] = {}  # each file's digest, or why it has none
+    def __init__(self, source: Source, entries: Iterable[Entry], memo: Memo) -> None:
+        self.source, self._memo = source, memo
+        self._entries = {entry.image_id: entry for entry in entries}
+        self._seen: dict[str | None, str] = {}  # each file's digest, or why it has none, when first asked
 
     def file(self, image_id: str, flipped: bool, short_side: int) -> str | None:
         return self.source.input_file(self._entries[image_id], flipped, short_side)
 
-    def read(self, file: str | None) -> bytes:
-        """Raises Rejection."""
+    def read(self, file: str | None) -> tuple[bytes, str]:
+        """The content and its digest. Raises Rejection."""
+        signed = self._signature(file)
         try:
             content = self._read(file)
         except Rejection as rejection:
             self._seen.setdefault(file, rejection.detail)
             raise
-        self._seen.setdefault(file, xxhash.xxh3_128_hexdigest(content))
-        return content
+        digest = xxhash.xxh3_128_hexdigest(content)
+        self._seen.setdefault(file, digest)
+        self._memo.put(f"{file}", signed, digest)
+        return content, digest
+
+    def file_digest(self, file: str | None) -> str:
+        """Or why it has none. The file is read only if its status is not one that the memo knows."""
+        if file not in self._seen:
+            with suppress(Rejection):
+                self._seen[file] = self._memo.get(
+                    f"{file}", self._signature(file), lambda: self.read(file)[1]
+                )
+        return self._seen[file]
+
+    def variant_digest(self, key: tuple[str, bool, int]) -> str:
+        return self.file_digest(self.file(*key))
 
     def digest(self, job: Job) -> str:
-        """Of every variant's file: as it was when first read, or else as it is now."""
-        files = [
-            self.file(image_id, *variant) for image_id in self._entries for variant in job.image.variants
-        ]
-        for file in files:
-            if file not in self._seen:
-                with suppress(Rejection):
-                    self.read(file)
-        return xxhash.xxh3_128_hexdigest(repr([self._seen[file] for file in files]).encode())
+        """Of every variant's file."""
+        keys = ((image_id, *variant) for image_id in self._entries for variant in job.image.variants)
+        return xxhash.xxh3_128_hexdigest(repr(list(map(self.variant_digest, keys))).encode())
+
+    def _signature(self, file: str | None) -> str | None:
+        return None if file is None else signature([f"{self.source.root}/{file}"])
 
     def _read(self, file: str | None) -> bytes:
-        what = "picture" if self.source.is_model else "map"
+        what, path = "picture" if self.source.is_model else "map", f"{self.source.root}/{file}"
         if file is None:
             raise Rejection(f"missing_{what}", f"the image has no {what}")
         try:
-            return read_bytes(f"{self.source.root}/{file}", MAX_RPN_INPUT_BYTES)
+            return read_bytes(path, MAX_RPN_INPUT_BYTES)
         except FileNotFoundError:
             raise Rejection(f"missing_{what}", f"the {what} file does not exist") from None
         except OSError as error:
+            blame_input(error, path)
             raise Rejection(f"bad_{what}", f"the {what} file cannot be read: {error.strerror}") from None

@@ -63,7 +63,8 @@ def _named(name: str, job: Job) -> Model:
         _require_anchors(name, job, torchvision_model.PRESET)
         return torchvision_model.TorchvisionModel(name, job.rpn, attribute, checkpoint)
     if all(part.isidentifier() for part in f"{module}.{attribute}".split(".")):
-        return PythonCallable(name, job.rpn, os.getcwd(), checkpoint)
+        folders = [str(_absolute(job.rpn.folder))] if job.rpn.folder else []
+        return PythonCallable(name, job.rpn, (*filter(os.path.isdir, folders), os.getcwd()), checkpoint)
     raise UsageError(
         f"rpn.source: {name!r} is not a folder of maps, an .onnx file, torchvision:NAME, module:callable, "
         "builtin or none"

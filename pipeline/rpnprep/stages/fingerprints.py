@@ -1,11 +1,14 @@
 """Everything that a shard of a table depends on, as named facts that can be compared one by one."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import xxhash
 
 from rpnprep.config import Job
+from rpnprep.config.layers import Loss
+from rpnprep.config.rpn import PLACES
 from rpnprep.datasets import Input
 from rpnprep.rpn.source import Source
 from rpnprep.store.files import digest
@@ -36,6 +39,30 @@ _UNUSED = {
 }
 
 
+# These are in the proposals' fingerprint for the sake of `gt_best_iou`. They move no proposal.
+OF_THE_OBJECTS = (
+    *("data.format", "data.origin", "data.trust_size", "boxes.voc", "boxes.iou_dtype", "boxes.min_side"),
+    *("boxes.difficult", "boxes.crowd", "boxes.dontcare"),
+    *("image.box_scale", "image.box_dtype", "image.flip_first", "image.clip_boxes"),
+)
+# These decide a variant's orientation, flip and sizes, which a row's digest holds in their place.
+_OF_THE_SIZES = (
+    *("image.short_sides", "image.max_side", "image.flip", "image.exif"),
+    *("image.scale_rule", "image.rounding", "image.pad_to"),
+)
+# The settings that are in no fingerprint, and not in a model's identity, with why.
+EXEMPT = {
+    **dict.fromkeys(("preset", "data.split"), "it is part of the output's identity"),
+    "data.classes": "the class list that results is in every fingerprint",
+    **dict.fromkeys(
+        ("data.root", *(f"rpn.{name}" for name in PLACES)), "what counts is the content found there"
+    ),
+    **dict.fromkeys(("data.accept", "output.dir", "output.shard_size"), "it changes no row"),
+    **dict.fromkeys(("run.device", "run.workers", "run.address"), "it says only where rows are computed"),
+    **dict.fromkeys((f"loss.{name}" for name in Loss.model_fields), "the reader applies it"),
+}
+
+
 def shared_facts(stage: str, job: Job, source: Source | None) -> Fingerprint:
     """The part of a stage's fingerprint that is the same for every shard."""
     upstream = _UPSTREAM[stage]
@@ -51,6 +78,22 @@ def shared_facts(stage: str, job: Job, source: Source | None) -> Fingerprint:
     if "proposals" in upstream and source:
         facts["RPN"] = source.identity
     return facts
+
+
+def row_facts(job: Job, source: Source) -> Fingerprint:
+    """What every row of proposals depends on, less the defaults, so that a new setting changes nothing."""
+    facts = shared_facts("proposals", job, source) | {"algorithm": ALGORITHMS["proposals"]}
+    return {
+        key: value
+        for key, value in facts.items()
+        if key not in (*OF_THE_OBJECTS, *_OF_THE_SIZES) and (key, value) not in defaults().items()
+    }
+
+
+@cache
+def defaults() -> Fingerprint:
+    """What stands for a setting that a stored fingerprint lacks: a new one's default gives the old rows."""
+    return Job().dotted()
 
 
 def uses_rpn(stage: str) -> bool:

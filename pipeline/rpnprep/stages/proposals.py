@@ -1,6 +1,7 @@
 """Proposals: the boxes that an RPN's maps give, after clipping, filtering and NMS."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import pairwise, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +10,14 @@ from rpnprep.config import Job
 from rpnprep.errors import Rejection
 from rpnprep.geometry.grids import level_shapes, make_grids
 from rpnprep.geometry.resize import pad
-from rpnprep.geometry.variants import Variants
+from rpnprep.geometry.variants import Key, Variants
 from rpnprep.kernels import kernels_for, rules
 from rpnprep.kernels.interface import Array, Grids, Kernels, LevelMaps, Proposals
 from rpnprep.problems import Problem
 from rpnprep.rpn.inputs import RpnInputs
 from rpnprep.rpn.source import Answer, Request
-from rpnprep.store.columns import BOX, Lists, key_columns, spread, to_table
+from rpnprep.stages.reuse import Row, settings_digests, table_of
+from rpnprep.store.columns import Lists
 
 
 def proposals(
@@ -35,43 +37,50 @@ def proposals(
     return kept
 
 
-def proposals_table(
+def proposal_rows(
     variants: Variants, inputs: RpnInputs, job: Job, device: str
-) -> tuple[pa.Table, list[Problem]]:
+) -> tuple[dict[Key, Row], list[Problem]]:
     """The rows of the variants whose maps could be had, and a rejection for each of the others."""
-    maps, problems = _fetch_maps(variants, inputs, job, device)
+    maps, digests, problems = _fetch_maps(variants, inputs, job, device)
     if problems:
         variants = variants.take(np.array(list(maps), np.int64))
-    kernels, grids = kernels_for(device), make_grids(job, variants.resized)
-    kept = proposals(grids, list(maps.values()), variants.resized, variants.scale, job, kernels)
-    matches = kernels.match_rois(kept.boxes, kept.offsets, variants.objects, rules.roi_rule(job))
-    columns = {
-        **key_columns(variants.keys),
-        **spread(BOX, kept.boxes, kept.offsets),
-        "score": Lists(kept.scores, kept.offsets),
-        "gt_best_iou": Lists(matches.gt_best_iou, variants.objects.offsets),
-    }
-    return to_table("proposals", columns), problems
+    grids = make_grids(job, variants.resized)
+    kept = proposals(grids, list(maps.values()), variants.resized, variants.scale, job, kernels_for(device))
+    settings, spans = settings_digests(variants, job, inputs.source), starmap(slice, pairwise(kept.offsets))
+    return {
+        key: Row(digests[row], made_with, kept.boxes[own], kept.scores[own])
+        for key, row, made_with, own in zip(variants.keys, maps, settings, spans, strict=True)
+    }, problems
+
+
+def proposals_table(variants: Variants, rows: Mapping[Key, Row], job: Job, kernels: Kernels) -> pa.Table:
+    """`rows` has one for each of `variants`, whether new or stored."""
+
+    def best_ious(boxes: Array, offsets: Array) -> Lists:
+        matches = kernels.match_rois(boxes, offsets, variants.objects, rules.roi_rule(job))
+        return Lists(matches.gt_best_iou, variants.objects.offsets)
+
+    return table_of({key: rows[key] for key in variants.keys}, best_ious)
 
 
 def _fetch_maps(
     variants: Variants, inputs: RpnInputs, job: Job, device: str
-) -> tuple[dict[int, list[LevelMaps]], list[Problem]]:
+) -> tuple[dict[int, list[LevelMaps]], dict[int, str], list[Problem]]:
+    """Maps and their files' digests, by row, and rejections."""
     grids, resized, padded = (
         make_grids(job, variants.resized),
         variants.resized,
         pad(variants.resized, job.image),
     )
-    files, requests = [], {}
+    files, requests, digests = [], {}, {}
     answers: dict[int, Answer] = {}
     for row, key in enumerate(variants.keys):
         files.append(inputs.file(*key))
         sizes = tuple(resized[row].tolist()), tuple(padded[row].tolist())
         orientation = variants.records[variants.record[row]].orientation
         try:
-            requests[row] = Request(
-                inputs.read(files[row]), orientation, key[1], *sizes, level_shapes(grids, row)
-            )
+            content, digests[row] = inputs.read(files[row])
+            requests[row] = Request(content, orientation, key[1], *sizes, level_shapes(grids, row))
         except Rejection as rejection:
             answers[row] = rejection
     answers |= zip(requests, inputs.source.maps(list(requests.values()), device), strict=True)
@@ -84,4 +93,4 @@ def _fetch_maps(
             )
         else:
             maps[row] = answer
-    return maps, problems
+    return maps, digests, problems

@@ -1,10 +1,14 @@
 """What all the shards of a run share. Kept apart from the stages, so that planning loads no kernels."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from rpnprep.config import Job
+from rpnprep.datasets import Input, Reading
+from rpnprep.geometry.variants import Variants, make_variants
 from rpnprep.kernels import cuda
+from rpnprep.problems import Problem
 from rpnprep.rpn.models.running import ModelSource
 from rpnprep.rpn.source import Source
 
@@ -19,6 +23,13 @@ class Recipe(NamedTuple):
     @property
     def model(self) -> ModelSource | None:
         return self.source if isinstance(self.source, ModelSource) else None
+
+    def variants(self, inputs: Iterable[Input]) -> tuple[Variants, list[Problem]]:
+        """Of the images that can be used, and every note, repair and rejection."""
+        reading = Reading(self.job, self.classes)
+        outcomes = [reading.record(each) for each in inputs]
+        variants, problems = make_variants([record for record, _ in outcomes if record], self.job)
+        return variants, [problem for _, found in outcomes for problem in found] + problems
 
     def devices(self, with_rpn: bool) -> dict[str, str]:
         """Where this process runs the kernels and, `with_rpn`, a model: "cpu", or "cuda:" and the card."""

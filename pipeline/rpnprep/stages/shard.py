@@ -2,25 +2,28 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from rpnprep.datasets import Entry, Reading, read_input
+from rpnprep.datasets import Entry, read_input
+from rpnprep.datasets.inputs import inputs_signature, with_pictures
 from rpnprep.errors import RpnprepError
 from rpnprep.geometry.grids import count_anchors
-from rpnprep.geometry.variants import Variants, make_variants
+from rpnprep.geometry.variants import Key, Variants
 from rpnprep.kernels import kernels_for
+from rpnprep.memo import Memo
 from rpnprep.problems import Problem
 from rpnprep.rpn.inputs import RpnInputs
 from rpnprep.rpn.pictures_only import PicturesOnly
 from rpnprep.stages import fingerprints
 from rpnprep.stages.anchor_targets import anchor_targets_table
 from rpnprep.stages.images import images_table
-from rpnprep.stages.proposals import proposals_table
+from rpnprep.stages.proposals import proposal_rows, proposals_table
 from rpnprep.stages.recipe import Recipe
+from rpnprep.stages.reuse import Row, Stock, devices_of, settings_digests
 from rpnprep.stages.roi_targets import roi_targets_table
 from rpnprep.store.columns import empty_table, from_table, keys_of
 from rpnprep.store.files import Stamp
@@ -29,6 +32,7 @@ from rpnprep.store.files import Stamp
 MAP_ANCHORS = {"cpu": 500_000, "cuda": 8_000_000}
 
 Rows = tuple[pa.Table, list[Problem]]
+Value = TypeVar("Value")
 
 
 class Piece(NamedTuple):
@@ -41,68 +45,103 @@ class Piece(NamedTuple):
     seconds: float
 
 
+class History(NamedTuple):
+    """What a shard has from earlier runs, and how it leaves something to later ones."""
+
+    memo: Memo
+    annotations: str = ""  # the digest that the tables which are not redone were made from
+    proposals: tuple[pa.Table, Stamp] | None = None  # the stored ones, for RoI targets alone
+    stock: Stock = Stock()
+    on_rows: Callable[[dict[Key, Row]], None] = lambda rows: None  # called with each batch that the RPN makes
+
+
 def compute_shard(
-    recipe: Recipe, entries: list[Entry], stages: tuple[str, ...], reuse: tuple[pa.Table, Stamp] | None = None
+    recipe: Recipe, entries: list[Entry], stages: tuple[str, ...], history: History | None = None
 ) -> Iterator[Piece]:
-    """Each of `stages`, in order. RoI targets without proposals among them take the stored ones, `reuse`.
+    """Each of `stages`, in order.
 
     Fingerprints come from the very bytes that were used, so an edit during the run is seen by the next.
     """
     job, source, started = recipe.job, recipe.source, time.perf_counter()
+    history = history or History(Memo())
+    entries = with_pictures(recipe.root, entries, history.memo)
+    signed = inputs_signature(recipe.root, entries)
     inputs = [read_input(recipe.root, entry) for entry in entries]
-    reading = Reading(job, recipe.classes)
-    outcomes = [reading.record(each) for each in inputs]
-    variants, geometry_problems = make_variants([record for record, _ in outcomes if record], job)
-    problems = [problem for _, found in outcomes for problem in found] + geometry_problems
+    variants, problems = recipe.variants(inputs)
     rejecting = any(problem.kind == "unknown_class" for problem in problems)
-    made_from = {fingerprints.ANNOTATIONS: fingerprints.annotations_digest(inputs)}
+    annotations = fingerprints.annotations_digest(inputs)
+    history.memo.put(fingerprints.ANNOTATIONS, signed, annotations)
+    if history.annotations not in ("", annotations):
+        raise RpnprepError("its annotations changed during the run")
+    made_from, proposals = {fingerprints.ANNOTATIONS: annotations}, history.proposals
 
-    def piece(stage: str, rows: Rows, **counts: int) -> Piece:
+    def piece(stage: str, rows: Rows, rpn_device: str = "", **counts: int) -> Piece:
         facts = fingerprints.shared_facts(stage, job, source)
         facts[fingerprints.CLASSES] = fingerprints.ClassList.of(stage, recipe.classes, rejecting)
         tally = Counter(f"{problem.action} {problem.kind}" for problem in rows[1])
         counts = {"rows": len(rows[0]), "problems": len(rows[1]), **counts, **tally}
-        devices = {} if stage == "images" else recipe.devices(with_rpn=stage == "proposals")
-        stamp = Stamp(facts | made_from, counts, devices)
+        devices = {} if stage == "images" else recipe.devices(with_rpn=False)
+        stamp = Stamp(facts | made_from, counts, devices | ({"rpn": rpn_device} if rpn_device else {}))
         return Piece(stage, *rows, stamp, time.perf_counter() - started)
 
     if "images" in stages:
         each = len(job.image.variants)
         counts = {"images": len(variants) // each, "objects": len(variants.classes) // each}
-        yield piece("images", (images_table(variants, job), problems), **counts)
+        yield piece("images", (images_table(variants, job), problems), "", **counts)
         started = time.perf_counter()
 
     if "anchor_targets" in stages:
         kernels = kernels_for(recipe.device)
-        rows = _in_batches(
-            "anchor_targets", variants, len(variants), lambda b: anchor_targets_table(b, job, kernels)
-        )
-        yield piece("anchor_targets", rows)
+        batches = list(_in_batches(variants, len(variants), lambda b: anchor_targets_table(b, job, kernels)))
+        notes = [note for _, found in batches for note in found]
+        yield piece("anchor_targets", (_joined("anchor_targets", (table for table, _ in batches)), notes))
         started = time.perf_counter()
 
     if "proposals" in stages and source:
-        rpn_inputs = RpnInputs(source, inputs)
-        size = MAP_ANCHORS[recipe.device] // int(count_anchors(job, variants.resized).max(initial=1))
-        rows = _in_batches(
-            "proposals", variants, size, lambda b: proposals_table(b, rpn_inputs, job, recipe.device)
+        rpn_inputs, kernels = RpnInputs(source, entries, history.memo), kernels_for(recipe.device)
+        rows, rejections = _proposal_rows(recipe, variants, rpn_inputs, history)
+        having = _having(variants, rows)
+        table = _joined(
+            "proposals", _in_batches(having, 64, lambda b: proposals_table(b, rows, job, kernels))
         )
         made_from[fingerprints.RPN_INPUTS] = rpn_inputs.digest(job)
-        made = piece("proposals", rows, **_recall(_having(variants, rows[0]), rows[0]))
+        made = piece("proposals", (table, rejections), devices_of(rows.values()), **_recall(having, table))
         yield made
-        reuse, started = (made.table, made.stamp), time.perf_counter()
+        proposals, started = (made.table, made.stamp), time.perf_counter()
 
-    if "roi_targets" in stages and reuse:
-        proposals, stamp = reuse
-        if stamp.fingerprint[fingerprints.ANNOTATIONS] != made_from[fingerprints.ANNOTATIONS]:
-            raise RpnprepError("its annotations changed during the run")
+    if "roi_targets" in stages and proposals:
+        table, stamp = proposals
         made_from[fingerprints.RPN_INPUTS] = stamp.fingerprint[fingerprints.RPN_INPUTS]
-        row_of = {key: row for row, key in enumerate(keys_of(proposals))}
+        row_of = {key: row for row, key in enumerate(keys_of(table))}
 
-        def rois(batch: Variants) -> Rows:
-            own = proposals.slice(row_of[batch.keys[0]], len(batch))
-            return roi_targets_table(batch, own, job, kernels_for(recipe.device)), []
+        def rois(batch: Variants) -> pa.Table:
+            own = table.slice(row_of[batch.keys[0]], len(batch))
+            return roi_targets_table(batch, own, job, kernels_for(recipe.device))
 
-        yield piece("roi_targets", _in_batches("roi_targets", _having(variants, proposals), 64, rois))
+        yield piece(
+            "roi_targets", (_joined("roi_targets", _in_batches(_having(variants, row_of), 64, rois)), [])
+        )
+
+
+def _proposal_rows(
+    recipe: Recipe, variants: Variants, inputs: RpnInputs, history: History
+) -> tuple[dict[Key, Row], list[Problem]]:
+    """Stored rows where they still serve, and the RPN's for the others; and the rejections."""
+    job, keys, problems = recipe.job, variants.keys, []
+    settings = settings_digests(variants, job, inputs.source)
+    found = (history.stock.find(*each, inputs.variant_digest) for each in zip(keys, settings, strict=True))
+    rows = {key: row for key, row in zip(keys, found, strict=True) if row}
+    lacking = _having(variants, set(keys) - rows.keys())
+    size = MAP_ANCHORS[recipe.device] // int(count_anchors(job, lacking.resized).max(initial=1))
+    for made, rejections in _in_batches(
+        lacking, size, lambda b: proposal_rows(b, inputs, job, recipe.device)
+    ):
+        device = recipe.devices(with_rpn=bool(made)).get("rpn", "")
+        made = {key: row._replace(device=device) for key, row in made.items()}
+        history.on_rows(made)
+        rows |= made
+        problems += rejections
+    return rows, problems
 
 
 def check_shard(recipe: Recipe, entries: list[Entry]) -> Rows:
@@ -114,27 +153,28 @@ def check_shard(recipe: Recipe, entries: list[Entry]) -> Rows:
     return pieces[0].table, [problem for piece in pieces for problem in piece.problems]
 
 
-def _in_batches(table: str, variants: Variants, size: int, compute: Callable[[Variants], Rows]) -> Rows:
+def _in_batches(variants: Variants, size: int, compute: Callable[[Variants], Value]) -> Iterator[Value]:
     """`compute` over `size` variants at a time, and over half as many whenever memory runs out."""
-    tables, problems, start = [empty_table(table)], [], 0
+    start = 0
     while start < len(variants):
         stop = min(start + max(size, 1), len(variants))
         try:
-            rows, found = compute(variants.take(np.arange(start, stop)))
+            result = compute(variants.take(np.arange(start, stop)))
         except MemoryError:
             if stop - start == 1:
                 raise
             size = (stop - start) // 2
             continue
-        tables.append(rows)
-        problems += found
+        yield result
         start = stop
-    return pa.concat_tables(tables).combine_chunks(), problems
 
 
-def _having(variants: Variants, proposals: pa.Table) -> Variants:
-    present = set(keys_of(proposals))
-    return variants.take(np.flatnonzero([key in present for key in variants.keys]))
+def _joined(table: str, parts: Iterable[pa.Table]) -> pa.Table:
+    return pa.concat_tables([empty_table(table), *parts]).combine_chunks()
+
+
+def _having(variants: Variants, keys: Container[Key]) -> Variants:
+    return variants.take(np.flatnonzero([key in keys for key in variants.keys]))
 
 
 def _recall(variants: Variants, proposals: pa.Table) -> dict[str, int]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from rpnprep.kernels.interface import Array
 from rpnprep.ragged import offsets_of
-from rpnprep.store.tables import KEY, TABLES
+from rpnprep.store.tables import FORMAT_VERSION, KEY, TABLES
 
 BOX = ("x1", "y1", "x2", "y2")
 DELTAS = ("dx", "dy", "dw", "dh")
@@ -22,14 +22,14 @@ DELTAS = ("dx", "dy", "dw", "dh")
 class Lists(NamedTuple):
     """A list column."""
 
-    values: Array
+    values: Any  # an array, or for `to_table` a list too
     offsets: Array
 
 
 @cache
-def schema(table: str) -> pa.Schema:
+def schema(table: str, version: int = FORMAT_VERSION) -> pa.Schema:
     fields = []
-    for column in TABLES[table]:
+    for column in (each for each in TABLES[table] if each.since <= version):
         kind = pa.type_for_alias(column.type.strip("[]?"))
         if column.type.startswith("["):
             kind = pa.list_(pa.field("element", kind, nullable=False))
@@ -83,6 +83,8 @@ def from_table(table: pa.Table) -> dict[str, Any]:
 
 @cache
 def _dtype(kind: pa.DataType) -> np.dtype[Any]:
+    if kind == pa.string():
+        return np.dtype(object)
     return np.dtype(f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind))
 
 
@@ -107,6 +109,8 @@ def _bits(flags: Any) -> pa.Buffer:
 
 
 def _to_numpy(array: pa.Array) -> Array:
+    if array.type == pa.string():
+        return np.array(array.to_pylist(), object)
     data = array.buffers()[1] or b""
     if array.type == pa.bool_():
         values = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little").view(bool)

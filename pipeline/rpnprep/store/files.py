@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from rpnprep.errors import OutputError
+from rpnprep import __version__
+from rpnprep.errors import OutputError, is_machine_fault
 from rpnprep.store.columns import schema
 from rpnprep.store.location import Location
 from rpnprep.store.tables import FORMAT_VERSION, STAGES, TABLES
 
 ROW_GROUP_BYTES = 192 << 10  # decoded; the least that a shuffled reader must load for one row
+FORMAT_1_STAMP = {"devices": {}, "generation": 0, "version": "0.1.0"}  # what such a stamp leaves unsaid
 _NAME = re.compile(
     rf"({'|'.join(STAGES)})/shard-(\d{{5,}})\.parquet|problems/shard-(\d{{5,}})-(\w+)\.parquet"
 )
@@ -28,7 +30,10 @@ class Damaged(OutputError):
 class Stamp(NamedTuple):
     fingerprint: dict[str, Any]  # everything that the rows depend on
     counts: dict[str, int]  # what the summary adds up
-    devices: dict[str, str]  # where the "kernels" and the "rpn" ran; empty in the oldest files
+    devices: dict[str, str]  # where the "kernels" and the "rpn" ran; format 1 has none
+    generation: int = 0  # the shard's: see `manifest.Shard`
+    format: int = FORMAT_VERSION
+    version: str = __version__  # of the rpnprep that wrote it
 
 
 class Receipt(NamedTuple):
@@ -83,6 +88,7 @@ def encode(table: pa.Table, stamp: Stamp) -> pa.Buffer:
         sink,
         table.schema,
         compression="zstd",
+        data_page_version="1.0",  # fastparquet cannot read lists from the newer pages
         use_dictionary=False,
         column_encoding=_encodings(table.schema),
         write_statistics=["image_id"],
@@ -90,34 +96,31 @@ def encode(table: pa.Table, stamp: Stamp) -> pa.Buffer:
         store_schema=False,
     ) as writer:
         writer.write_table(table, row_group_size=max(ROW_GROUP_BYTES * len(table) // (table.nbytes + 1), 1))
-        writer.add_key_value_metadata({"rpnprep": json.dumps({"format": FORMAT_VERSION} | stamp._asdict())})
+        writer.add_key_value_metadata({"rpnprep": json.dumps(stamp._asdict())})
     return sink.getvalue()
 
 
 def _encodings(columns: pa.Schema) -> dict[str, str]:
-    """Ascending indices shrink as differences, and coordinates when like bytes lie together."""
-    encodings = {}
-    for name in columns.names:
-        if name.endswith(("_index", "_rank")):
-            encodings[f"{name}.list.element"] = "DELTA_BINARY_PACKED"
-        elif name in ("x1", "y1", "x2", "y2", "score"):
-            encodings[f"{name}.list.element"] = "BYTE_STREAM_SPLIT"
-    return encodings
+    """Ascending indices shrink as differences. Spark 3.5 and fastparquet cannot read BYTE_STREAM_SPLIT."""
+    ascending = (name for name in columns.names if name.endswith(("_index", "_rank")))
+    return {f"{name}.list.element": "DELTA_BINARY_PACKED" for name in ascending}
 
 
 class ShardFile:
     """An open file whose footer is sound. Raises FileNotFoundError, or Damaged here or on reading."""
 
-    def __init__(self, location: Location, name: str, content: bytes | None = None) -> None:
+    def __init__(self, location: Location, name: str, content: bytes | None = None, table: str = "") -> None:
+        """`table` is needed for a file outside its table's folder."""
         self._label = f"{location.label}/{name}"
         source = location.open(name) if content is None else pa.BufferReader(content)
         with self._diagnosed():
             self._parquet = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
-            stored = json.loads(self._parquet.metadata.metadata[b"rpnprep"])
-            self.stamp = Stamp(dict(stored["fingerprint"]), dict(stored["counts"]), stored.get("devices", {}))
-            expected = schema(name.partition("/")[0])
-            if stored["format"] != FORMAT_VERSION or not self._parquet.schema_arrow.equals(expected):
+            stored = FORMAT_1_STAMP | json.loads(self._parquet.metadata.metadata[b"rpnprep"])
+            self.stamp = Stamp(*(stored[field] for field in Stamp._fields))
+            expected = schema(table or name.partition("/")[0], self.stamp.format)
+            if self.stamp.format > FORMAT_VERSION or not self._parquet.schema_arrow.equals(expected):
                 raise ValueError("its format or columns are not its table's")
+            self.columns: list[str] = expected.names
 
     def read(self, columns: list[str] | None = None, group: int | None = None) -> pa.Table:
         """All rows, or one row group's."""
@@ -140,6 +143,8 @@ class ShardFile:
         try:
             yield
         except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
+            if is_machine_fault(error):
+                raise OutputError(f"cannot read {self._label}: {error}") from error
             cause = "it has no stamp of ours" if isinstance(error, KeyError | TypeError) else str(error)
             raise Damaged(f"{self._label} is damaged: {' '.join(cause.split())}") from None
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import pickle
 import re
 import uuid
 from collections.abc import Iterator
@@ -25,13 +26,24 @@ class Location:
         self.label = re.sub(r"(?<=://)[^?]*@|\?.*", "", place) if "://" in place else place  # no secrets
         if "://" in place:
             try:
-                self.filesystem, root = fs.FileSystem.from_uri(place)
+                filesystem, root = fs.FileSystem.from_uri(place)
             except (pa.ArrowException, OSError) as error:
                 raise UsageError(f"{self.label}: {str(error).replace(place, self.label)}") from None
         else:
-            self.filesystem, root = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(place))
+            filesystem, root = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(place))
         self.root = root.rstrip("/")
-        self.is_local = isinstance(self.filesystem, fs.LocalFileSystem)
+        self.is_local = isinstance(filesystem, fs.LocalFileSystem)
+        self._filesystems = {os.getpid(): filesystem}
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        """This process's own: a forked one that shared its parent's connections would get its answers.
+
+        The parent's is kept, since closing it would end those connections for the parent too.
+        """
+        if (process := os.getpid()) not in self._filesystems:
+            self._filesystems[process] = pickle.loads(pickle.dumps(next(iter(self._filesystems.values()))))
+        return self._filesystems[process]
 
     def path(self, name: str) -> str:
         return f"{self.root}/{name}"
@@ -96,6 +108,12 @@ class Location:
         if self.is_local:
             with suppress(OSError):
                 os.rmdir(self.path(folder))
+
+    def remove_folder(self, folder: str) -> None:
+        """With all that it holds."""
+        with self.explained("remove", folder), suppress(FileNotFoundError):
+            if self.filesystem.get_file_info(self.path(folder)).type == fs.FileType.Directory:
+                self.filesystem.delete_dir(self.path(folder))
 
     def make_folder(self, folder: str) -> None:
         with self.explained("create", folder):

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ValidationError
 
+from rpnprep import __version__
 from rpnprep.config import Job
 from rpnprep.errors import OutputError
 from rpnprep.store.files import Receipt, digest
@@ -31,10 +32,14 @@ class Shard(NamedTuple):
     number: int
     first: str  # it holds the ids from this one up to the next shard's first; the first shard, all below too
     rows: int = 0  # in `images`; known once the output is complete
+    generation: int = (
+        0  # raised when it is forced, so that its older files stay stale if the run is cut short
+    )
 
 
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
+    version: str = "0.1.0"  # of the rpnprep that wrote it; format 1 does not say
     state: Literal["complete", "unfinished", "mixed"]  # mixed: some shards are from other inputs or settings
     identity: Identity
     config: dict[str, Any]  # the resolved job, less where and how it ran
@@ -42,7 +47,9 @@ class Manifest(BaseModel):
     images_listed: int  # in the splits, whether rejected or not
     has_pictures: bool
     rpn: str | None
+    rpn_dependencies: dict[str, str] = {}  # what a Python model loaded: see `rpn/models/dependencies.py`
     classes: tuple[str, ...]  # class 1 onwards
+    category_ids: tuple[str | None, ...] = ()  # the data set's id for each of them, where it has one
     base_anchors: list[list[list[float]]]  # for each level, x1, y1, x2, y2 of cell (0, 0)'s anchors
     stages: tuple[str, ...]
     shards: list[Shard]  # in id order
@@ -65,10 +72,22 @@ class Manifest(BaseModel):
                     f"reads up to format {FORMAT_VERSION}; upgrade rpnprep"
                 )
             if stored.pop("checksum") == digest(stored):
-                return cls.model_validate(stored)
+                return cls.model_validate(stored)._understood(location)
         except (ValueError, KeyError, TypeError, ValidationError):
             pass
         raise DamagedManifest(f"{location.label}/{MANIFEST} is damaged; run the job with --replace")
+
+    def _understood(self, location: Location) -> Self:
+        """A later rpnprep may have settings or values that this one would drop or misread."""
+        try:
+            Job.model_validate(self.config)
+        except ValidationError as error:
+            key = ".".join(map(str, error.errors()[0]["loc"][:2]))
+            raise OutputError(
+                f"{location.label} was made by rpnprep {self.version} with a setting of {key} that this one, "
+                f"{__version__}, does not have; upgrade rpnprep"
+            ) from None
+        return self
 
     @classmethod
     def require(cls, location: Location) -> Self:

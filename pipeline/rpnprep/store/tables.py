@@ -2,13 +2,14 @@
 
 from typing import NamedTuple
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Column(NamedTuple):
     name: str
     type: str  # an Arrow scalar type; "[type]" is a list of them, and a trailing "?" allows nulls
     meaning: str
+    since: int = 1  # the first format that has it
 
 
 def _box(prefix: str, whose: str) -> list[Column]:
@@ -45,6 +46,11 @@ TABLES = {
         Column("gt_class", "[int32]", "Each object's class, from 1"),
         Column("gt_difficult", "[bool]", "Whether each object is marked difficult"),
         *_box("dontcare_", "each don't-care area"),
+        Column("gt_id", "[string]", "Each object's annotation id, or else its place in its file, from 1", 2),
+        Column("gt_category_id", "[string]", "Its category id or class number there, or else its name", 2),
+        Column("gt_area", "[float64]", "Its stated area, or else its box's, in original pixels", 2),
+        Column("picture_width", "int32?", "Width of the picture's stored pixels, before any turning", 2),
+        Column("picture_height", "int32?", "Their height; both are null without a readable picture", 2),
     ],
     "anchor_targets": [
         *KEY,
@@ -65,6 +71,10 @@ TABLES = {
         *_box("", "each proposal, best first"),
         Column("score", "[float32]", "Each proposal's probability, or its logit"),
         Column("gt_best_iou", "[float32]", "Each object's best IoU with a proposal"),
+        Column("input_digest", "string", "XXH3-128 of the picture or map file that they were made from", 2),
+        Column(
+            "settings_digest", "string", "Of the model, the sizes and the settings that they depend on", 2
+        ),
     ],
     "roi_targets": [
         *KEY,

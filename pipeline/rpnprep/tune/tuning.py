@@ -65,7 +65,7 @@ def tune_anchors(job: Job, dataset: Dataset, target: float = 0.5) -> Tuning:
     if shapes > MAX_SHAPES:
         raise UsageError(f"the job has {shapes:,} anchor shapes, and tuning takes at most {MAX_SHAPES}")
     entries = _shuffled(dataset.entries, job.seed)[:MAX_IMAGES]
-    everything, problems = read_targets(job, dataset, entries, resolve_classes(dataset, job.data, (), ()))
+    everything, problems = read_targets(job, dataset, entries, resolve_classes(dataset, job.data))
     with_objects = np.unique(everything.image)
     if len(with_objects) < HOLD_OUT_EVERY:
         raise UsageError(

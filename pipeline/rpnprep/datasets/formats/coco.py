@@ -3,6 +3,7 @@
 The file is loaded once, and each image's part of it becomes that entry's payload.
 """
 
+import math
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -36,12 +37,16 @@ def list_images(root: Path, splits: Sequence[str]) -> Dataset:
             categories += document.categories
             earlier = {_identity(entry) for group in groups.values() for entry in group}
             entries = _entries(document, file, Pictures(root, split, file))
-            groups[split] = [entry for entry in entries if _identity(entry) not in earlier]
+            groups[split] = [entry for entry in entries if not earlier or _identity(entry) not in earlier]
         else:  # a split may list only the classes that it has, and the numbers must not shift
-            with suppress(UsageError, OSError):
+            with suppress(UsageError, FileNotFoundError, IsADirectoryError, PermissionError):
                 categories += coco_json.load(root / file, Categories).categories
-    classes = tuple(str(category.name) for category in sorted(categories, key=_category_order))
-    return Dataset("coco", root, names, merge(groups), classes)
+    categories.sort(key=_category_order)
+    classes, ids = (
+        tuple(str(each.name) for each in categories),
+        tuple(id_text(each.id) for each in categories),
+    )
+    return Dataset("coco", root, names, merge(groups), classes, category_ids=ids)
 
 
 def parse(content: bytes, context: bytes) -> Annotation:
@@ -62,27 +67,35 @@ def named_pictures(dataset: Dataset) -> dict[str, str]:
     return pictures
 
 
-def _label(where: str, category: str, bbox: Any, iscrowd: Any) -> Label:
+def _label(
+    where: str, category: str, category_id: str, bbox: Any, iscrowd: Any, own_id: str, area: Any
+) -> Label:
     if not isinstance(bbox, list) or len(bbox) != 4:
         found = "missing" if bbox is None else f"{bbox!r:.80}"
         raise Rejection("malformed", f"{where} ({category:.60}): bbox is {found}, not [x, y, width, height]")
     x, y, width, height = [number(value, f"{where}: a value of bbox") for value in bbox]
     kind = CROWD if flag(iscrowd, f"{where}: iscrowd") else ORDINARY
-    return Label(category, (x, y, x + width, y + height), kind)
+    area = area if type(area) is float and 0 <= area < math.inf else None  # no target depends on it
+    return Label(category, (x, y, x + width, y + height), kind, own_id, category_id, area)
 
 
-class _Names(dict[Id | None, str]):
-    """Category names by id, however it is spelled. An id without one becomes an unknown class."""
+def _own_id(value: Any) -> str:
+    return str(value) if type(value) is int else "" if value is None else id_text(value)
 
-    def __missing__(self, key: Id | None) -> str:
-        self[key] = self.get(id_text(key), f"category_id {id_text(key)}")
+
+class _Names(dict[Id | None, tuple[str, str]]):
+    """Each category's name and id, by any spelling of the id. One without a name is an unknown class."""
+
+    def __missing__(self, key: Id | None) -> tuple[str, str]:
+        self[key] = self.get(id_text(key), (f"category_id {id_text(key)}", id_text(key)))
         return self[key]
 
 
 def _entries(document: Document, file: str, pictures: Pictures) -> Iterator[Entry]:
     names = _Names()
     for category in document.categories:
-        if names.setdefault(id_text(category.id), str(category.name)) != str(category.name):
+        own = str(category.name), id_text(category.id)
+        if names.setdefault(own[1], own) != own:
             raise UsageError(f"{file}: two categories have the id {id_text(category.id):.60}")
     objects = _by_image(document)
     counts = Counter(id_text(image.id) for image in document.images)
@@ -93,9 +106,12 @@ def _entries(document: Document, file: str, pictures: Pictures) -> Iterator[Entr
 
     for image in document.images:
         image_id = id_text(image.id)
-        # Names instead of category ids, and floats instead of their spellings: saving the file
-        # again with another tool leaves the payloads, and so the stored shards, as they are.
-        rows = [(names[each.category_id], each.bbox, each.iscrowd) for each in objects.get(image_id, ())]
+        # Values instead of their spellings: saving the file again with another tool leaves the payloads,
+        # and so the stored shards, as they are.
+        rows = [
+            (*names[each.category_id], each.bbox, each.iscrowd, _own_id(each.id), each.area)
+            for each in objects.get(image_id, ())
+        ]
         payload = msgspec.msgpack.encode((image.file_name, image.width, image.height, rows))
         entry = Entry(image_id, file, pictures.find(image.file_name or image_id), payload)
         if len(files.get(image_id, ())) > 1:
@@ -120,7 +136,8 @@ def _by_image(document: Document) -> dict[str, list[coco_json.Object]]:
 
 def _identity(entry: Entry) -> tuple[object, ...]:
     """Splits may overlap. They may also number different images alike, which `merge` then renames."""
-    return entry.image_id, entry.picture, entry.payload
+    *image, objects = msgspec.msgpack.decode(entry.payload) if entry.payload else [[]]
+    return entry.image_id, entry.picture, repr((image, [(each[0], *each[2:4]) for each in objects]))
 
 
 def _category_order(category: Category) -> tuple[float, str]:

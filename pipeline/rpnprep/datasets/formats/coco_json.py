@@ -32,6 +32,8 @@ class Object(msgspec.Struct, gc=False):
     category_id: Id | None = None
     bbox: tuple[Loose, ...] | Scalar | dict[str, Any] = None
     iscrowd: Loose = 0.0
+    id: int | Loose = None
+    area: Loose = None
 
 
 class Category(msgspec.Struct):

@@ -73,6 +73,8 @@ def _document(content: bytes) -> Element:
     try:
         root = etree.fromstring(content.lstrip(), PARSER)
     except etree.XMLSyntaxError as error:
+        if error.code == etree.ErrorTypes.ERR_NO_MEMORY:
+            raise MemoryError("while parsing XML") from None
         raise Rejection("malformed", f"not well-formed XML: {' '.join(error.msg.split()):.200}") from None
     doctype = root.getroottree().docinfo.internalDTD
     if doctype is not None and (doctype.entities() or next(root.iter(etree.Entity), None) is not None):

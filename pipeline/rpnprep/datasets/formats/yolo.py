@@ -25,7 +25,8 @@ def list_images(root: Path, splits: Sequence[str]) -> Dataset:
     for name in names:
         for place in places[name]:
             folders.add(place)
-    return Dataset("yolo", root, names, merge(folders.groups), tuple(description.names.values()))
+    classes, numbers = tuple(description.names.values()), tuple(map(str, description.names))
+    return Dataset("yolo", root, names, merge(folders.groups), classes, category_ids=numbers)
 
 
 def parse(content: bytes, context: bytes) -> Annotation:
@@ -55,4 +56,5 @@ def _label(where: str, fields: list[str], names: dict[int, str], keypoints: bool
     else:
         box = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
     name = names.get(int(index)) if index.is_integer() else None
-    return Label(name or f"number {index:g}", box, ORDINARY)  # the stand-in is rejected as an unknown class
+    # The stand-in for a name is rejected as an unknown class.
+    return Label(name or f"number {index:g}", box, ORDINARY, category_id=f"{index:.0f}")

@@ -37,7 +37,7 @@ def draw_scene(number: int, seed: int) -> Scene:
         name = random.choice(list(SHAPES))
         if box := _free_box(random, name, kind, width, height, [label.box for label in labels]):
             labels.append(Label(name, box, kind))
-    for name, box, kind in sorted(labels, key=lambda label: label.box[3]):  # the nearest last
+    for name, box, kind, *_ in sorted(labels, key=lambda label: label.box[3]):  # the nearest last
         for member in _huddle(random, name, box) if kind == DONTCARE else [box]:
             _paint(pen, random, name, member, opacity=110 if kind == DIFFICULT else 255)
     return Scene(f"{number:06d}", picture.reduce(ZOOM), labels)

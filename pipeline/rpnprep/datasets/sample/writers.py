@@ -22,7 +22,7 @@ def _voc(folder: Path, scenes: Iterable[Scene]) -> None:
             f"  <filename>{file}</filename>",
             f"  <size><width>{width}</width><height>{height}</height><depth>3</depth></size>",
         ]
-        for name, (x1, y1, x2, y2), kind in scene.labels:
+        for name, (x1, y1, x2, y2), kind, *_ in scene.labels:
             corners = f"<xmin>{x1 + 1}</xmin><ymin>{y1 + 1}</ymin><xmax>{x2}</xmax><ymax>{y2}</ymax>"
             lines += [
                 "  <object>",
@@ -45,7 +45,7 @@ def _coco(folder: Path, scenes: Iterable[Scene]) -> None:
         file = _save_picture(folder / "train", scene)
         width, height = scene.picture.size
         images.append({"id": number, "file_name": file, "width": width, "height": height})
-        for name, (x1, y1, x2, y2), kind in scene.labels:
+        for name, (x1, y1, x2, y2), kind, *_ in scene.labels:
             annotations.append(
                 {
                     "id": len(annotations) + 1,
@@ -65,7 +65,7 @@ def _kitti(folder: Path, scenes: Iterable[Scene]) -> None:
     for scene in scenes:
         _save_picture(folder / "training/image_2", scene)
         lines = []
-        for name, box, kind in scene.labels:
+        for name, box, kind, *_ in scene.labels:
             corners = " ".join(f"{corner:.2f}" for corner in box)
             name = "DontCare" if kind == DONTCARE else name.title()
             lines.append(f"{name} 0.00 0 -10 {corners} -1 -1 -1 -1000 -1000 -1000 -10")
@@ -77,7 +77,7 @@ def _yolo(folder: Path, scenes: Iterable[Scene]) -> None:
         _save_picture(folder / "images/train", scene)
         width, height = scene.picture.size
         lines = []
-        for name, (x1, y1, x2, y2), kind in scene.labels:
+        for name, (x1, y1, x2, y2), kind, *_ in scene.labels:
             if kind != DONTCARE:  # the format cannot say so
                 row = (x1 + x2) / 2 / width, (y1 + y2) / 2 / height, (x2 - x1) / width, (y2 - y1) / height
                 lines.append(f"{CLASSES.index(name)} " + " ".join(f"{value:.6f}" for value in row))

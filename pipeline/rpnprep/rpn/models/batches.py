@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,6 +57,11 @@ class Runner:
             answers |= batch.rejections
             answers |= {row: self._alone(request) for row, request in batch.requests.items()}
         return [answers[row] for row in range(len(requests))]
+
+    @cached_property
+    def trial_answer(self) -> Answer:
+        """Raises ModelRaised."""
+        return self.answers(self.decode({0: self.trial}))[0]
 
     def batch_size(self, request: Request) -> int:
         if self.network.ignores_batch:

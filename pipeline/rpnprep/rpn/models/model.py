@@ -40,9 +40,14 @@ class Model(ABC):
     name: str
     settings: Rpn  # what the network takes and gives
 
+    @property
+    def folder(self) -> str | None:
+        """For Python code, which must be watched to know what it loads: where it was looked for first."""
+        return None
+
     @abstractmethod
     def digest(self) -> str:
-        """Of the code and the weights, wherever they lie."""
+        """Of the files that the job names, wherever they lie."""
 
     @abstractmethod
     def load(self, device: str) -> Network:
@@ -63,7 +68,7 @@ class Model(ABC):
         return rgb.transpose(2, 0, 1)[:: 1 if self.settings.channels == "rgb" else -1]
 
 
-def files_digest(*paths: Path | None) -> str:
+def files_digest(*paths: Path | str | None) -> str:
     """Of the contents alone, so that touching or moving a file changes nothing."""
     digest = xxhash.xxh3_128()
     for path in filter(None, paths):

@@ -1,10 +1,11 @@
 """`module:callable`: a PyTorch module, a function of arrays, or something that builds either."""
 
+import importlib
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -15,6 +16,7 @@ from rpnprep.errors import UsageError
 from rpnprep.kernels import cuda, to_host
 from rpnprep.kernels.interface import Array, DeviceArray
 from rpnprep.rpn.models.model import Model, Network, Outputs, files_digest
+from rpnprep.rpn.models.watching import own_modules
 
 _MADE_THE_CONTEXT: set[str] = set()  # the model that did, which cannot do so again when it is reloaded
 
@@ -23,8 +25,12 @@ _MADE_THE_CONTEXT: set[str] = set()  # the model that did, which cannot do so ag
 class PythonCallable(Model):
     """`name` is the `module:callable`."""
 
-    folder: str  # the user's current one, which is searched first, as `python -m` would
+    folders: tuple[str, ...]  # searched first, as `python -m` searches the current one
     checkpoint: Path | None
+
+    @property
+    def folder(self) -> str:
+        return self.folders[0]
 
     def digest(self) -> str:
         module, _, attribute = self.name.partition(":")
@@ -33,9 +39,10 @@ class PythonCallable(Model):
     def load(self, device: str) -> Network:
         self._extend_path()
         had_context, tf32 = cuda.has_context(), self.settings.precision == "tf32"
-        model = pkgutil.resolve_name(self.name)
-        if not _is_torch(model, "nn.Module") and _takes_nothing(model):
-            model = model()
+        with _imported_afresh(self.name.partition(":")[0].partition(".")[0], self.folders):
+            model = pkgutil.resolve_name(self.name)
+            if not _is_torch(model, "nn.Module") and _takes_nothing(model):
+                model = model()
 
         def forward(batch: Any) -> Outputs:
             result = model(batch)
@@ -54,14 +61,16 @@ class PythonCallable(Model):
         return TorchNetwork(model, forward, device, tf32)
 
     def _extend_path(self) -> None:
-        if self.folder not in sys.path:
-            sys.path.insert(0, self.folder)
+        sys.path[:] = [*self.folders, *(each for each in sys.path if each not in self.folders)]
+        importlib.invalidate_caches()
 
     def _source_file(self, module: str) -> Path:
         """Found without importing the module or its packages, which may take seconds."""
         self._extend_path()
         top, *rest = module.split(".")
-        spec = find_spec(top) if top != "__main__" else None  # a worker's __main__ is Ray's
+        spec = PathFinder.find_spec(top) or (
+            find_spec(top) if top != "__main__" else None
+        )  # a worker's is Ray's
         for part in rest:
             folders = list(spec.submodule_search_locations or ()) if spec else []
             spec = PathFinder.find_spec(part, folders)
@@ -93,6 +102,22 @@ class FunctionNetwork(Network):
 
     def gpu_obstacle(self) -> str:
         return "" if self.on_gpu or self._had_context else "the function does not use a GPU"
+
+
+@contextmanager
+def _imported_afresh(package: str, folders: tuple[str, ...]) -> Iterator[None]:
+    """Set aside the modules that this process has of this package or these folders, which may be outdated."""
+    inside = tuple(f"{folder}/" for folder in folders)
+    aside = {
+        name: sys.modules.pop(name)
+        for name, file in own_modules().items()
+        if name.partition(".")[0] == package or file.startswith(inside)
+    }
+    try:
+        yield
+    finally:
+        for name, module in aside.items():
+            sys.modules.setdefault(name, module)
 
 
 def _is_torch(value: object, kind: str) -> bool:

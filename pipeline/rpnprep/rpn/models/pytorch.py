@@ -81,10 +81,12 @@ def precision(tf32: bool) -> Iterator[None]:
 
 
 def hand_over(tensor: Any, device: str) -> DeviceArray:
-    """A GPU's tensor becomes a CuPy array over the same memory. DLPack orders the two libraries' streams."""
-    tensor = tensor.detach()
-    if tensor.is_floating_point():
-        tensor = tensor.float()  # NumPy has no bfloat16
+    """A GPU's tensor becomes a CuPy array on the same card. DLPack orders the two libraries' streams.
+
+    It is copied, because a model may fill the same buffer for the next picture.
+    """
+    wide = torch.float32 if tensor.is_floating_point() else tensor.dtype  # NumPy has no bfloat16
+    tensor = tensor.detach().to(wide, copy=True)
     if device == "cuda" and tensor.is_cuda:
         import cupy
 

@@ -2,9 +2,8 @@
 
 import io
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -14,18 +13,23 @@ from PIL import Image
 
 from rpnprep.cache import shelter_library_caches
 from rpnprep.config import Job
+from rpnprep.config.rpn import PLACES
 from rpnprep.datasets.record import Entry
 from rpnprep.errors import Rejection, RpnprepError, UsageError
 from rpnprep.geometry.grids import level_shapes, make_grids
 from rpnprep.geometry.resize import pad
 from rpnprep.limits import MAX_ANCHORS
+from rpnprep.memo import Memo
+from rpnprep.rpn.models import dependencies
 from rpnprep.rpn.models.batches import ModelRaised, Runner, described
 from rpnprep.rpn.models.model import Model, Network
+from rpnprep.rpn.models.watching import Watch, forget_modules
 from rpnprep.rpn.source import Answer, Request
+from rpnprep.store.files import digest
 
 # A prime, so that one side of the trial picture is no multiple of a stride, and shows how a grid is rounded.
 TRIAL_EXTRA_WIDTH = 37
-PLACES = {"source", "checkpoint", "backbone_dir"}  # settings that say where files are, not what they hold
+FORMAT_1_SETTINGS = {"layout", "scores", "input_layout", "channels", "mean", "std", "batch_size"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class ModelSource:
     digest: str  # the model's, when the run was planned
     root: Path
     trial: Request  # without its picture
+    dependencies: tuple[tuple[str, str], ...] = ()  # see `identified`
     is_model = True
 
     @classmethod
@@ -51,11 +56,34 @@ class ModelSource:
 
     @property
     def identity(self) -> str:
-        settings = self.model.settings
-        # The default precision is left out, so that outputs which do not record one stay current.
-        unsaid = {"precision"} if settings.precision == "float32" else set()
-        declared = settings.model_dump_json(exclude=PLACES | unsaid)
+        """Defaults are left out, so that a new setting changes nothing."""
+        declared = self.model.settings.model_dump(mode="json", exclude=PLACES, exclude_defaults=True)
+        folder = self.model.folder
+        loaded = [self.name, dependencies.identifying(dict(self.dependencies), folder)] if folder else []
+        return digest([self.digest, declared, *loaded])
+
+    @property
+    def format_1_identity(self) -> str:
+        declared = self.model.settings.model_dump_json(include=FORMAT_1_SETTINGS)
         return xxhash.xxh3_128_hexdigest(f"{self.digest} {declared}".encode())
+
+    def identified(self, recorded: Mapping[str, str], memo: Memo) -> Self:
+        """With what a Python model loads. It is loaded and watched only if `recorded` no longer holds."""
+        if self.model.folder is None:
+            return self
+        start = {f"model:{self.name} in {self.model.folder}": self.digest}
+        loaded = [name for name in recorded if name not in start]
+        if (found := start | dependencies.look_up(loaded, memo)) == recorded:
+            return replace(self, dependencies=tuple(found.items()))
+
+        _unload()
+        watch = Watch(self.name.partition(":")[0].partition(".")[0])
+        with watch.watching():
+            self.prepare("cpu")
+        found = start | dependencies.look_up(watch.dependencies, memo)
+        identified = replace(self, dependencies=tuple(found.items()))
+        _LOADED[identified, "cpu"] = _LOADED.pop((self, "cpu"))
+        return identified
 
     def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str | None:
         return entry.picture
@@ -76,7 +104,7 @@ class ModelSource:
             )
         try:
             runner = self._runner(device)
-            answer = runner.answers(runner.decode({0: runner.trial}))[0]
+            answer = runner.trial_answer
         except RpnprepError as error:
             raise UsageError(str(error)) from error
         except ModelRaised as error:
@@ -99,14 +127,26 @@ class ModelSource:
         return (clock() - started) / size
 
     def _runner(self, device: str) -> Runner:
-        return _load(self.model, self.digest, self.trial, device)
+        if (self, device) not in _LOADED:
+            _unload()
+            changed = dependencies.first_changed(dict(self.dependencies))
+            if changed or self.model.digest() != self.digest:
+                which = f": {changed} differs" if changed else ""
+                raise RpnprepError(
+                    f"the files of the RPN {self.name} are not those that the run began with{which}"
+                )
+            shelter_library_caches()
+            content = io.BytesIO()
+            Image.radial_gradient("L").save(content, "BMP")
+            trial = self.trial._replace(content=content.getvalue())
+            _LOADED[self, device] = Runner(self.model, self.model.load(device), trial)
+        return _LOADED[self, device]
 
 
-@lru_cache(maxsize=1)
-def _load(model: Model, digest: str, trial: Request, device: str) -> Runner:
-    if model.digest() != digest:
-        raise RpnprepError(f"the files of the RPN {model.name} are not those that the run began with")
-    shelter_library_caches()
-    content = io.BytesIO()
-    Image.radial_gradient("L").save(content, "BMP")
-    return Runner(model, model.load(device), trial._replace(content=content.getvalue()))
+_LOADED: dict[tuple[ModelSource, str], Runner] = {}  # at most one, with its device
+
+
+def _unload() -> None:
+    for source, _ in _LOADED:
+        forget_modules(dict(source.dependencies))
+    _LOADED.clear()

@@ -1,0 +1,85 @@
+"""Keep the proposals of a format-1 output, whose rows do not say what they were made from.
+
+Only a whole shard says so. If its model and all its pictures or maps are unchanged, each row is given the
+digests that it would have had. The other tables are simply computed again.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+
+from rpnprep.datasets import Entry, read_input
+from rpnprep.geometry.variants import Key
+from rpnprep.planner.staleness import ShardState, differences
+from rpnprep.rpn.inputs import RpnInputs
+from rpnprep.stages import fingerprints
+from rpnprep.stages.recipe import Recipe
+from rpnprep.stages.reuse import Row, digests_for, rows_of
+from rpnprep.store import files
+from rpnprep.store.columns import from_table, keys_of, to_table
+from rpnprep.store.files import Damaged, ShardFile
+from rpnprep.store.location import Location
+from rpnprep.store.manifest import Manifest
+
+
+def digests_of_old_rows(
+    location: Location, stored: Manifest, recipe: Recipe, state: ShardState
+) -> dict[Key, Row]:
+    """Rows without their boxes; none if the shard cannot vouch for them."""
+    source, job = recipe.source, stored.job
+    # Format 1 could take one Python model for another, so the name must be the same too.
+    if stored.format_version > 1 or source is None or (source.is_model and source.name != stored.rpn):
+        return {}
+    with suppress(FileNotFoundError, Damaged):
+        names = files.table_file("images", state.number), files.table_file("proposals", state.number)
+        images, proposals = (ShardFile(location, name) for name in names)
+        facts = fingerprints.shared_facts("images", job, None)
+        made_from = fingerprints.shared_facts("proposals", job, None) | {
+            "RPN": recipe.model.format_1_identity if recipe.model else source.identity,
+            fingerprints.ANNOTATIONS: images.stamp.fingerprint[fingerprints.ANNOTATIONS],
+        }
+        if differences(images.stamp.fingerprint, facts) or differences(
+            proposals.stamp.fingerprint, made_from
+        ):
+            return {}
+        table = images.read()
+        columns = from_table(table)
+        inputs = RpnInputs(source, _entries_then(location, recipe, state, columns), state.memo)
+        if inputs.digest(job) == proposals.stamp.fingerprint[fingerprints.RPN_INPUTS]:
+            resized = np.array([columns["resized_height"], columns["resized_width"]], int).T
+            geometry = (
+                columns["orientation"],
+                np.array(columns["flipped"]),
+                resized,
+                np.array(columns["scale"]),
+            )
+            settings = dict(zip(keys_of(table), digests_for(job, source, *geometry), strict=True))
+            keys = keys_of(proposals.read(["image_id", "flipped", "short_side"]))
+            return {key: Row(inputs.variant_digest(key), settings[key]) for key in keys}
+    return {}
+
+
+def old_rows(location: Location, state: ShardState) -> dict[Key, Row]:
+    """`state.upgraded`, with the boxes."""
+    with suppress(FileNotFoundError, Damaged):
+        if state.upgraded:
+            table = ShardFile(location, files.table_file("proposals", state.number)).read()
+            rows = [state.upgraded[key] for key in keys_of(table)]
+            digests = {
+                name: [getattr(row, name) for row in rows] for name in ("input_digest", "settings_digest")
+            }
+            return dict(rows_of(to_table("proposals", from_table(table) | digests), ""))
+    return {}
+
+
+def _entries_then(
+    location: Location, recipe: Recipe, state: ShardState, images: dict[str, list[str]]
+) -> list[Entry]:
+    """The shard's images when it was made, the rejected ones too, each with its picture."""
+    problems: pa.Table = ShardFile(location, files.problems_file("images", state.number)).read(["image_id"])
+    listed = {entry.image_id: entry for entry in state.entries}
+    pictures: dict[str, str | None] = dict(zip(images["image_id"], images["file"], strict=True))
+    for image_id in set(problems["image_id"].to_pylist()) - pictures.keys():
+        pictures[image_id] = read_input(recipe.root, listed[image_id]).picture if image_id in listed else None
+    return [Entry(image_id, "", pictures[image_id]) for image_id in sorted(pictures)]

@@ -1,0 +1,98 @@
+"""Proposals row by row. Each row says what it was made from, so it serves for as long as that holds."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from rpnprep.config import Job
+from rpnprep.geometry.resize import pad
+from rpnprep.geometry.variants import Key, Variants
+from rpnprep.kernels.interface import Array
+from rpnprep.ragged import offsets_of
+from rpnprep.rpn.source import Source
+from rpnprep.stages.fingerprints import row_facts
+from rpnprep.store.columns import BOX, Lists, from_table, gather, key_columns, keys_of, spread, to_table
+from rpnprep.store.files import digest
+
+DIGEST_COLUMNS = ["image_id", "flipped", "short_side", "input_digest", "settings_digest"]
+NO_BOXES = np.zeros((0, 4), np.float32)
+
+
+class Row(NamedTuple):
+    """One variant's proposals."""
+
+    input_digest: str
+    settings_digest: str
+    boxes: Array = NO_BOXES
+    scores: Array = NO_BOXES[:, 0]
+    device: str = ""  # where a model made them, if that is known
+
+
+class Stock:
+    """The rows that a shard has from earlier runs."""
+
+    def __init__(self, rows: Iterable[tuple[Key, Row]] = ()) -> None:
+        self._rows: dict[tuple[Key, str], dict[str, Row]] = {}
+        for key, row in rows:
+            self._rows.setdefault((key, row.settings_digest), {})[row.input_digest] = row
+
+    def __bool__(self) -> bool:
+        return bool(self._rows)
+
+    def find(self, key: Key, settings_digest: str, input_digest: Callable[[Key], str]) -> Row | None:
+        """`input_digest` may have to read a file, so it is called only if all else matches."""
+        candidates = self._rows.get((key, settings_digest))
+        return candidates.get(input_digest(key)) if candidates else None
+
+
+def settings_digests(variants: Variants, job: Job, source: Source) -> list[str]:
+    orientations = [variants.records[index].orientation for index in variants.record.tolist()]
+    return digests_for(job, source, orientations, variants.flipped, variants.resized, variants.scale)
+
+
+def digests_for(
+    job: Job, source: Source, orientations: list[int], flipped: Array, resized: Array, scales: Array
+) -> list[str]:
+    """For each variant, of all that decides its proposals besides its picture or map file."""
+    shared = digest(row_facts(job, source))
+    columns = (each.tolist() for each in (flipped, resized, pad(resized, job.image), scales))
+    return [
+        xxhash.xxh3_64_hexdigest(f"{shared} {own}".encode())
+        for own in zip(orientations, *columns, strict=True)
+    ]
+
+
+def rows_of(table: pa.Table, device: str) -> Iterator[tuple[Key, Row]]:
+    """From a `proposals` table, or from only its DIGEST_COLUMNS."""
+    columns = from_table(table)
+    parts: list[list[Array]] = [[NO_BOXES] * len(table), [NO_BOXES[:, 0]] * len(table)]
+    if "score" in columns and len(table):
+        parts = [
+            np.split(each.values, each.offsets[1:-1]) for each in (gather(columns, BOX), columns["score"])
+        ]
+    rows = map(Row, columns["input_digest"], columns["settings_digest"], *parts, [device] * len(table))
+    return zip(keys_of(table), rows, strict=True)
+
+
+def table_of(rows: Mapping[Key, Row], best_ious: Callable[[Array, Array], Lists] | None = None) -> pa.Table:
+    """A `proposals` table. Its `gt_best_iou` is `best_ious` of its boxes and offsets, or else empty."""
+    offsets = offsets_of([len(row.scores) for row in rows.values()])
+    boxes = np.concatenate([NO_BOXES, *(row.boxes for row in rows.values())])
+    scores = np.concatenate([NO_BOXES[:, 0], *(row.scores for row in rows.values())])
+    columns = {
+        **key_columns(list(rows)),
+        **spread(BOX, boxes, offsets),
+        "score": Lists(scores, offsets),
+        "gt_best_iou": best_ious(boxes, offsets) if best_ious else Lists([], np.zeros_like(offsets)),
+        "input_digest": [row.input_digest for row in rows.values()],
+        "settings_digest": [row.settings_digest for row in rows.values()],
+    }
+    return to_table("proposals", columns)
+
+
+def devices_of(rows: Iterable[Row]) -> str:
+    """Every device that a model made one of these on."""
+    return ", ".join(sorted({name for row in rows for name in row.device.split(", ") if name}))

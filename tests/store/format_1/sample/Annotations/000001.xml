@@ -1,0 +1,19 @@
+<annotation>
+  <filename>000001.jpg</filename>
+  <size><width>496</width><height>374</height><depth>3</depth></size>
+  <object>
+    <name>car</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>92</xmin><ymin>173</ymin><xmax>221</xmax><ymax>237</ymax></bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>133</xmin><ymin>23</ymin><xmax>202</xmax><ymax>117</ymax></bndbox>
+  </object>
+  <object>
+    <name>boat</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>265</xmin><ymin>228</ymin><xmax>387</xmax><ymax>322</ymax></bndbox>
+  </object>
+</annotation>

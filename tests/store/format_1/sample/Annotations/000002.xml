@@ -1,0 +1,24 @@
+<annotation>
+  <filename>000002.jpg</filename>
+  <size><width>498</width><height>341</height><depth>3</depth></size>
+  <object>
+    <name>balloon</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>31</xmin><ymin>33</ymin><xmax>168</xmax><ymax>243</ymax></bndbox>
+  </object>
+  <object>
+    <name>car</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>155</xmin><ymin>147</ymin><xmax>301</xmax><ymax>223</ymax></bndbox>
+  </object>
+  <object>
+    <name>boat</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>250</xmin><ymin>208</ymin><xmax>407</xmax><ymax>333</ymax></bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>338</xmin><ymin>34</ymin><xmax>417</xmax><ymax>143</ymax></bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,24 @@
+<annotation>
+  <filename>000003.jpg</filename>
+  <size><width>491</width><height>321</height><depth>3</depth></size>
+  <object>
+    <name>balloon</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>324</xmin><ymin>177</ymin><xmax>404</xmax><ymax>300</ymax></bndbox>
+  </object>
+  <object>
+    <name>car</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>45</xmin><ymin>187</ymin><xmax>233</xmax><ymax>279</ymax></bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>11</xmin><ymin>95</ymin><xmax>58</xmax><ymax>179</ymax></bndbox>
+  </object>
+  <object>
+    <name>car</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>243</xmin><ymin>152</ymin><xmax>341</xmax><ymax>199</ymax></bndbox>
+  </object>
+</annotation>

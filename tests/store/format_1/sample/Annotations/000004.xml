@@ -1,0 +1,19 @@
+<annotation>
+  <filename>000004.jpg</filename>
+  <size><width>464</width><height>376</height><depth>3</depth></size>
+  <object>
+    <name>car</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>238</xmin><ymin>140</ymin><xmax>423</xmax><ymax>242</ymax></bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>169</xmin><ymin>64</ymin><xmax>256</xmax><ymax>197</ymax></bndbox>
+  </object>
+  <object>
+    <name>car</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>89</xmin><ymin>238</ymin><xmax>312</xmax><ymax>338</ymax></bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,24 @@
+<annotation>
+  <filename>000005.jpg</filename>
+  <size><width>452</width><height>318</height><depth>3</depth></size>
+  <object>
+    <name>balloon</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>149</xmin><ymin>23</ymin><xmax>258</xmax><ymax>187</ymax></bndbox>
+  </object>
+  <object>
+    <name>balloon</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>252</xmin><ymin>187</ymin><xmax>304</xmax><ymax>266</ymax></bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>51</xmin><ymin>5</ymin><xmax>158</xmax><ymax>243</ymax></bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>316</xmin><ymin>194</ymin><xmax>399</xmax><ymax>277</ymax></bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,24 @@
+<annotation>
+  <filename>000006.jpg</filename>
+  <size><width>433</width><height>356</height><depth>3</depth></size>
+  <object>
+    <name>car</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>310</xmin><ymin>188</ymin><xmax>405</xmax><ymax>235</ymax></bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <difficult>1</difficult>
+    <bndbox><xmin>53</xmin><ymin>193</ymin><xmax>104</xmax><ymax>293</ymax></bndbox>
+  </object>
+  <object>
+    <name>boat</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>132</xmin><ymin>181</ymin><xmax>313</xmax><ymax>341</ymax></bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <difficult>0</difficult>
+    <bndbox><xmin>310</xmin><ymin>96</ymin><xmax>359</xmax><ymax>183</ymax></bndbox>
+  </object>
+</annotation>
