@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 FILE = "annotations/instances_train2017.json"
 WIDTH, HEIGHT = 640, 480
 
-Objects = Iterable[tuple[str, str, list[float]]]  # image id, class name, corners
+GroundTruth = Iterable[tuple[str, str, list[float]]]  # image id, class name, corners
 
 
 def generate(root: Path, images: int, objects: int) -> None:
@@ -68,15 +68,15 @@ def generate(root: Path, images: int, objects: int) -> None:
         file.write(f'], "categories": {json.dumps(categories)}}}')
 
 
-def load_rpnprep(root: Path) -> Objects:
+def load_rpnprep(root: Path) -> GroundTruth:
     from rpnprep.config import make_job
-    from rpnprep.datasets import Reading, open_dataset, read_input, resolve_classes
+    from rpnprep.datasets import AnnotationChecker, open_dataset, read_image_files, resolve_classes
 
     job = make_job({"data.format": "coco", "data.root": str(root)})
     dataset = open_dataset(job.data)
     classes = resolve_classes(dataset, job.data)
-    reading = Reading(job, classes)
-    records = (reading.record(read_input(root, entry))[0] for entry in dataset.entries)
+    checker = AnnotationChecker(job, classes)
+    records = (checker.check(read_image_files(root, entry))[0] for entry in dataset.entries)
     return (
         (record.image_id, classes[number - 1], list(box))
         for record in records
@@ -85,7 +85,7 @@ def load_rpnprep(root: Path) -> Objects:
     )
 
 
-def load_pycocotools(root: Path) -> Objects:
+def load_pycocotools(root: Path) -> GroundTruth:
     from pycocotools.coco import COCO
 
     with contextlib.redirect_stdout(io.StringIO()):
@@ -97,7 +97,7 @@ def load_pycocotools(root: Path) -> Objects:
     )
 
 
-LOADERS: dict[str, Callable[[Path], Objects]] = {"rpnprep": load_rpnprep, "pycocotools": load_pycocotools}
+LOADERS: dict[str, Callable[[Path], GroundTruth]] = {"rpnprep": load_rpnprep, "pycocotools": load_pycocotools}
 
 
 def measure(loader: str, root: Path) -> dict[str, Any]:

@@ -18,13 +18,15 @@ from benchmarks import gpu_jobs, peers
 from benchmarks.inputs import FPN, ONE_LEVEL, Batch, Inputs
 from benchmarks.timing import Row, Work, race
 from rpnprep import layers
-from rpnprep.geometry.grids import list_anchors, make_grids
 from rpnprep.kernels import kernels_for
-from rpnprep.kernels.interface import Array, Proposals
-from rpnprep.sampling.generator import draw_keys
+from rpnprep.kernels.interface import Proposals
+from rpnprep.ops import Rules
+from rpnprep.ops.grids import list_anchors, make_grids
 from rpnprep.stages.anchor_targets import AnchorTargets, anchor_targets
 from rpnprep.stages.proposals import proposals
+from rpnprep.stages.seeds import variant_seeds
 from rpnprep.stages.shard import MAP_ANCHORS
+from rpnprep.support.arrays import Array
 
 
 class Scale(NamedTuple):
@@ -56,12 +58,12 @@ def _race(works: list[Work], items: int, scale: Scale) -> list[float]:
 def _anchor_targets(inputs: Inputs, name: str, settings: dict[str, Any], scale: Scale) -> Row:
     job, variants = inputs.variants(settings | {"image.flip": False}, scale.anchor_images)
     peer = peers.Torchvision(job)
-    tensors = peers.as_tensors(variants, make_grids(job, variants.resized), scale.peer_device)
+    tensors = peers.as_tensors(variants, make_grids(Rules(job), variants.resized), scale.peer_device)
 
     def ours() -> AnchorTargets:
-        keys = draw_keys(job.seed, variants.keys, 0, "anchors")
+        keys = variant_seeds(job.seed, variants.keys, 0, "anchors")
         return anchor_targets(
-            make_grids(job, variants.resized), variants.objects, keys, job, kernels_for("cuda")
+            make_grids(Rules(job), variants.resized), variants.ground_truth, keys, job, kernels_for("cuda")
         )
 
     def theirs() -> None:

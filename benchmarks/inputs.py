@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpnprep.config import Job, make_job
-from rpnprep.datasets import Entry, Reading, open_dataset, read_input, resolve_classes
-from rpnprep.datasets.classes import VOC_CLASSES
+from rpnprep.datasets import AnnotationChecker, Entry, open_dataset, read_image_files, resolve_classes
+from rpnprep.datasets.formats.voc import VOC_CLASSES
 from rpnprep.datasets.sample import draw_sample
-from rpnprep.geometry.grids import level_shapes, list_anchors, make_grids
 from rpnprep.geometry.variants import Variants, make_variants
-from rpnprep.kernels import kernels_for, rules
-from rpnprep.kernels.interface import Array, Grids, LevelMaps
-from rpnprep.rpn.layout import check_maps
+from rpnprep.kernels import kernels_for
+from rpnprep.kernels.interface import Grids, LevelMaps
+from rpnprep.ops import Rules
+from rpnprep.ops.grids import level_shapes, list_anchors, make_grids
+from rpnprep.ops.maps import check_maps
+from rpnprep.support.arrays import Array
 
 Outputs = list[tuple[Array, Array]]  # one image's raw scores and deltas, for each level
 
@@ -48,7 +50,8 @@ class Batch(NamedTuple):
 
     def maps(self) -> list[list[LevelMaps]]:
         return [
-            check_maps(own, level_shapes(self.grids, n), self.job.rpn) for n, own in enumerate(self.outputs)
+            check_maps(own, level_shapes(self.grids, n), self.job.rpn)[0]
+            for n, own in enumerate(self.outputs)
         ]
 
 
@@ -79,7 +82,7 @@ class Inputs:
         if folder:
             entries = [entry for entry in entries if (folder / f"{entry.image_id}.npz").exists()]
         variants = variants_of(job, entries[:images])
-        grids, rng = make_grids(job, variants.resized), np.random.default_rng(0)
+        grids, rng = make_grids(Rules(job), variants.resized), np.random.default_rng(0)
         outputs = [
             _load(folder / f"{key[0]}.npz") if folder else imitate_rpn(job, variants, grids, n, rng)
             for n, key in enumerate(variants.keys)
@@ -145,8 +148,8 @@ def _classes(job: Job) -> tuple[str, ...]:
 
 
 def variants_of(job: Job, entries: list[Entry]) -> Variants:
-    reading, root = Reading(job, _classes(job)), open_dataset(job.data).root
-    records = (reading.record(read_input(root, entry))[0] for entry in entries)
+    checker, root = AnnotationChecker(job, _classes(job)), open_dataset(job.data).root
+    records = (checker.check(read_image_files(root, entry))[0] for entry in entries)
     return make_variants([record for record in records if record], job)[0]
 
 
@@ -181,9 +184,9 @@ def _objects(rng: np.random.Generator, size: tuple[int, int], count: int) -> Ite
 def imitate_rpn(job: Job, variants: Variants, grids: Grids, image: int, rng: np.random.Generator) -> Outputs:
     """Maps that cluster as a trained RPN's do: anchors on an object score high, and move towards it."""
     kernels, anchors = kernels_for("cpu"), list_anchors(grids, image)
-    objects = variants.take(np.array([image])).objects
-    matches = kernels.match_rois(anchors, np.array([0, len(anchors)]), objects, rules.roi_rule(job))
-    towards = kernels.encode(anchors, objects.boxes[matches.gt], rules.anchor_coder(job))
+    objects = variants.take(np.array([image])).ground_truth
+    matches = kernels.match_rois(anchors, np.array([0, len(anchors)]), objects, Rules(job).roi_rule)
+    towards = kernels.encode(anchors, objects.boxes[matches.gt], Rules(job).anchor_coder)
     deltas = (towards * np.minimum(2 * matches.iou, 0.9)[:, None] + rng.normal(0, 0.1, towards.shape)).astype(
         "f4"
     )

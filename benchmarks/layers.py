@@ -13,8 +13,8 @@ from benchmarks import peers
 from benchmarks.inputs import ONE_LEVEL, Batch, Inputs
 from benchmarks.timing import Row, race
 from rpnprep import layers
-from rpnprep.geometry.grids import level_shapes, list_anchors
-from rpnprep.kernels.interface import Array
+from rpnprep.ops.grids import level_shapes, list_anchors
+from rpnprep.support.arrays import Array
 
 
 def run(inputs: Inputs) -> Iterator[Row]:

@@ -10,9 +10,10 @@ from torchvision.models.detection.rpn import RegionProposalNetwork, concat_box_p
 
 from benchmarks.inputs import Outputs
 from rpnprep.config import Job
-from rpnprep.geometry.grids import list_anchors
 from rpnprep.geometry.variants import Variants
-from rpnprep.kernels.interface import Array, Grids
+from rpnprep.kernels.interface import Grids
+from rpnprep.ops.grids import list_anchors
+from rpnprep.support.arrays import Array
 
 
 class Image(NamedTuple):
@@ -29,8 +30,8 @@ def as_tensors(variants: Variants, grids: Grids, device: str = "cpu") -> list[Im
     for n, (height, width) in enumerate(variants.resized.tolist()):
         if (height, width) not in anchors:
             anchors[height, width] = torch.tensor(list_anchors(grids, n), device=device)
-        own = slice(*variants.objects.offsets[n : n + 2])
-        boxes = torch.tensor(variants.objects.boxes[own], device=device)
+        own = slice(*variants.ground_truth.offsets[n : n + 2])
+        boxes = torch.tensor(variants.ground_truth.boxes[own], device=device)
         labels = torch.tensor(variants.classes[own], dtype=torch.int64, device=device)
         images.append(Image((height, width), anchors[height, width], boxes, labels))
     return images

@@ -13,7 +13,8 @@ from benchmarks.inputs import FPN, ONE_LEVEL, Inputs
 from benchmarks.timing import Row, race
 from rpnprep.config import make_job
 from rpnprep.executor.run import run_plan
-from rpnprep.geometry.grids import make_grids
+from rpnprep.ops import Rules
+from rpnprep.ops.grids import make_grids
 from rpnprep.planner.plan import make_plan
 from rpnprep.reader import Record
 
@@ -25,7 +26,10 @@ def run(inputs: Inputs) -> Iterator[Row]:
 
     pyramid = _precompute(inputs.voc, inputs.scratch / "read-fpn", FPN)
     job, variants = inputs.variants(FPN, 16)
-    peer, tensors = peers.Torchvision(job), peers.as_tensors(variants, make_grids(job, variants.resized))
+    peer, tensors = (
+        peers.Torchvision(job),
+        peers.as_tensors(variants, make_grids(Rules(job), variants.resized)),
+    )
     for image, record in zip(tensors, rpnprep.open(pyramid), strict=False):
         np.testing.assert_array_equal(record.anchor_labels(), peer.anchor_targets(image)[0])
     for name, read in ("sparse", Record.anchor_sample), ("dense", Record.anchor_targets):

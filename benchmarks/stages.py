@@ -9,13 +9,14 @@ import torch
 from benchmarks import peers
 from benchmarks.inputs import FPN, ONE_LEVEL, Batch, Inputs
 from benchmarks.timing import Row, race
-from rpnprep.geometry.grids import make_grids
 from rpnprep.kernels import kernels_for
 from rpnprep.kernels.interface import Proposals
-from rpnprep.sampling.generator import draw_keys
+from rpnprep.ops import Rules
+from rpnprep.ops.grids import make_grids
 from rpnprep.stages.anchor_targets import AnchorTargets, anchor_targets
 from rpnprep.stages.proposals import proposals
 from rpnprep.stages.roi_targets import roi_targets
+from rpnprep.stages.seeds import variant_seeds
 
 CPU = kernels_for("cpu")
 
@@ -45,12 +46,15 @@ def time_anchor_targets(
     work = f"anchor targets with sampling, {name}"
 
     def ours() -> AnchorTargets:
-        keys = draw_keys(job.seed, variants.keys, 0, "anchors")
-        return anchor_targets(make_grids(job, variants.resized), variants.objects, keys, job, CPU)
+        keys = variant_seeds(job.seed, variants.keys, 0, "anchors")
+        return anchor_targets(make_grids(Rules(job), variants.resized), variants.ground_truth, keys, job, CPU)
 
     if target is None:  # torchvision has no such rules
         return Row(work, *race([ours], len(variants)))
-    peer, tensors = peers.Torchvision(job), peers.as_tensors(variants, make_grids(job, variants.resized))
+    peer, tensors = (
+        peers.Torchvision(job),
+        peers.as_tensors(variants, make_grids(Rules(job), variants.resized)),
+    )
     matches, sample = ours()
     for n, image in enumerate(tensors):
         labels, deltas, fg, bg = peer.anchor_targets(image)
@@ -95,8 +99,8 @@ def _roi_targets(batch: Batch) -> Row:
     boxes = [torch.tensor(each) for each in np.split(kept.boxes, kept.offsets[1:-1])]
 
     def ours() -> Any:
-        keys = draw_keys(job.seed, variants.keys, 0, "rois")
-        return roi_targets(kept, variants.objects, variants.classes, keys, job, CPU)
+        keys = variant_seeds(job.seed, variants.keys, 0, "rois")
+        return roi_targets(kept, variants.ground_truth, variants.classes, keys, job, CPU)
 
     def theirs() -> list[tuple[torch.Tensor, ...]]:
         return [peer.roi_targets(image, own) for image, own in zip(tensors, boxes, strict=True)]

@@ -19,7 +19,7 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from benchmarks import peers
 from benchmarks.inputs import ONE_LEVEL
 from rpnprep.config import make_job
-from rpnprep.datasets.classes import VOC_CLASSES
+from rpnprep.datasets.formats.voc import VOC_CLASSES
 
 SHARD = 64
 PEER = peers.Torchvision(make_job(ONE_LEVEL))

@@ -10,7 +10,8 @@ from benchmarks.inputs import FPN, ONE_LEVEL, Batch, Inputs, variants_of, write_
 from benchmarks.timing import Row
 from rpnprep.config import make_job
 from rpnprep.datasets import open_dataset
-from rpnprep.geometry.grids import level_shapes, make_grids
+from rpnprep.ops import Rules
+from rpnprep.ops.grids import level_shapes, make_grids
 from rpnprep.rpn.resolve import resolve_rpn
 from rpnprep.rpn.source import Request
 
@@ -45,7 +46,7 @@ def _from_the_default_rpn(inputs: Inputs) -> tuple[str, Batch]:
     dataset = open_dataset(job.data)
     source = resolve_rpn(job, dataset).source
     variants = variants_of(job, [entry for entry in dataset.entries if entry.picture][-16:])
-    grids, outputs = make_grids(job, variants.resized), []
+    grids, outputs = make_grids(Rules(job), variants.resized), []
     for n, (record, size) in enumerate(
         zip(variants.records, map(tuple, variants.resized.tolist()), strict=True)
     ):

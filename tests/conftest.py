@@ -12,6 +12,7 @@ from tests.workspace import ModelWorkspace, Workspace
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 os.environ.pop("RAY_ADDRESS", None)  # or the tests would run on the developer's cluster
+os.environ.pop("MAKEFLAGS", None)  # or a make that a test runs would get the ARGS of `make test`
 
 
 @pytest.fixture(scope="session")

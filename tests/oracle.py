@@ -1,6 +1,15 @@
-"""Slow, obvious NumPy versions of the three layers: full matrices, no shortcuts."""
+"""Slow, obvious NumPy versions of the three layers: full matrices, no shortcuts.
+
+They read a job's settings, never the product's `Rules`, so a setting that does not reach a kernel shows.
+"""
 
 import numpy as np
+
+SIZE_CAP = np.float32(np.log(1000 / 16))
+
+
+def iou_offset(job):
+    return np.dtype(job.boxes.iou_dtype).type(job.boxes.inclusive)
 
 
 def _sides(boxes, offset):
@@ -23,30 +32,35 @@ def overlaps(boxes, others, offset):
     return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
 
 
-def in_dontcare(boxes, dontcare, rule):
-    cover = np.zeros(len(boxes), rule.offset.dtype)
-    for shared in intersections(boxes, dontcare, rule.offset).T:
-        cover += np.divide(shared, areas(boxes, rule.offset), out=np.zeros_like(shared), where=shared > 0)
-    return cover > rule.dontcare_threshold
+def in_dontcare(boxes, dontcare, job):
+    offset = iou_offset(job)
+    cover = np.zeros(len(boxes), offset.dtype)
+    for shared in intersections(boxes, dontcare, offset).T:
+        cover += np.divide(shared, areas(boxes, offset), out=np.zeros_like(shared), where=shared > 0)
+    return cover > job.boxes.dontcare_threshold
 
 
-def _centers(boxes, coder):
-    sides = _sides(boxes, coder.offset)
-    return ((boxes[:, :2] + boxes[:, 2:]) * 0.5 if coder.midpoint else boxes[:, :2] + 0.5 * sides), sides
+def _centers(boxes, job):
+    sides = _sides(boxes, np.float32(job.boxes.inclusive))
+    if job.boxes.center == "midpoint":
+        return (boxes[:, :2] + boxes[:, 2:]) * 0.5, sides
+    return boxes[:, :2] + 0.5 * sides, sides
 
 
-def encode(boxes, targets, coder):
-    (centers, sides), (to_centers, to_sides) = _centers(boxes, coder), _centers(targets, coder)
-    shifts = np.float32([coder.wx, coder.wy]) * (to_centers - centers) / sides
+def encode(boxes, targets, job, section="anchor_targets"):
+    weights = np.float32(getattr(job, section).coder_weights)
+    centers, sides = _centers(boxes, job)
+    to_centers, to_sides = _centers(targets, job)
     growth = np.log((to_sides / sides).astype(np.float64)).astype(np.float32)
-    return np.hstack([shifts, np.float32([coder.ww, coder.wh]) * growth])
+    return np.hstack([weights[:2] * (to_centers - centers) / sides, weights[2:] * growth])
 
 
-def decode(boxes, deltas, coder):
-    centers, sides = _centers(boxes, coder)
-    deltas = deltas / np.float32([coder.wx, coder.wy, coder.ww, coder.wh])
+def decode(boxes, deltas, job, section="anchor_targets"):
+    centers, sides = _centers(boxes, job)
+    deltas = deltas / np.float32(getattr(job, section).coder_weights)
     centers = deltas[:, :2] * sides + centers
-    sides = np.exp(deltas[:, 2:].clip(coder.low, coder.high).astype(np.float64)).astype(np.float32) * sides
+    growth = deltas[:, 2:].clip(-SIZE_CAP if job.proposals.cap_shrinking else None, SIZE_CAP)
+    sides = np.exp(growth.astype(np.float64)).astype(np.float32) * sides
     return np.hstack([centers - 0.5 * sides, centers + 0.5 * sides])
 
 
@@ -57,66 +71,93 @@ def passes_border(anchors, size, job):
     return (anchors[:, :2] >= -margin).all(axis=1) & (anchors[:, 2:] < size[::-1] + margin).all(axis=1)
 
 
-def anchor_labels(anchors, inside, boxes, difficult, dontcare, rule):
+def off_the_padding(grid_shapes, size, job):
+    """Which anchors of a canvas's grids the padding rule leaves to an image of this size."""
+    own_canvas = np.ceil(np.divide(size, job.image.pad_to)) * job.image.pad_to
+    levels = []
+    for shape, stride in zip(grid_shapes, job.anchors.strides, strict=True):
+        row, col, _ = np.indices(shape)
+        levels.append(((row * stride < own_canvas[0]) & (col * stride < own_canvas[1])).ravel())
+    return np.concatenate(levels) | (job.anchor_targets.padding == "use")
+
+
+def anchor_labels(anchors, inside, boxes, difficult, dontcare, job, own=None):
     """Per anchor, the label, the matched object and the IoU with it; and per object, the best IoU."""
-    iou = overlaps(anchors, boxes, rule.offset)
-    if not rule.match_outside:
-        iou[~inside] = 0
+    settings = job.anchor_targets
+    own = np.ones(len(anchors), bool) if own is None else own
+    iou = overlaps(anchors, boxes, iou_offset(job))
+    iou[~own if settings.border == "after_matching" else ~(own & inside)] = 0
     best, gt_best = iou.max(axis=1, initial=0), iou.max(axis=0, initial=0)
     matched = iou.argmax(axis=1) if len(boxes) else np.zeros(len(anchors), int)
 
-    labels = np.where(best < rule.bg_threshold, 0, -1).astype(np.int8)
-    labels[best >= rule.fg_threshold] = 1
-    for gt in np.flatnonzero((gt_best > 0) & (gt_best >= rule.claim_threshold)):
+    labels = np.where(best < settings.bg_threshold, 0, -1).astype(np.int8)
+    labels[best >= settings.fg_threshold] = 1
+    for gt in np.flatnonzero(
+        settings.best_anchor & (gt_best > 0) & (gt_best >= settings.best_anchor_min_iou)
+    ):
         labels[iou[:, gt] == gt_best[gt]] = 1
-        if rule.claimer_wins:
+        if settings.best_anchor_target == "claimer":
             matched[iou[:, gt] == gt_best[gt]] = gt
-    if rule.background_overrides:
-        labels[best < rule.bg_threshold] = 0
-    for gt in np.flatnonzero(difficult & rule.ignore_difficult & (gt_best > 0)):
-        labels[iou[:, gt] >= rule.fg_threshold] = -1
+    if settings.background_overrides:
+        labels[best < settings.bg_threshold] = 0
+    for gt in np.flatnonzero(difficult & (job.boxes.difficult == "ignore") & (gt_best > 0)):
+        labels[iou[:, gt] >= settings.fg_threshold] = -1
         labels[iou[:, gt].argmax()] = -1
-    labels[in_dontcare(anchors, dontcare, rule) | ~inside] = -1
+    labels[in_dontcare(anchors, dontcare, job) | ~inside | ~own] = -1
     return labels, matched, (iou[np.arange(len(iou)), matched] if len(boxes) else best), gt_best
 
 
-def nms(boxes, scores, threshold, offset):
-    order, keep = np.argsort(-scores, kind="stable"), []
+def nms(boxes, scores, threshold, offset, groups=None):
+    groups = np.zeros(len(boxes)) if groups is None else groups
+    order = np.argsort(-scores, kind="stable")
+    keep = []
     while len(order):
-        keep.append(order[0])
-        order = order[1:][overlaps(boxes[order[1:]], boxes[order[:1]], offset)[:, 0] <= threshold]
+        best, order = order[0], order[1:]
+        keep.append(best)
+        apart = overlaps(boxes[order], boxes[[best]], offset)[:, 0] <= threshold
+        order = order[apart | (groups[order] != groups[best])]
     return np.array(keep, np.int64)
 
 
-def proposals(anchors, maps, bounds, rule, coder):
+def proposals(anchors, maps, size, scale, job):
     """One image's boxes and scores."""
+    settings = job.proposals
+    offset = np.float32(job.boxes.inclusive)
+    pre_nms, post_nms = (getattr(settings, f"{settings.mode}_{when}_nms") for when in ("pre", "post"))
     scores = np.concatenate([level.scores.ravel() for level in maps])
-    boxes = decode(anchors, np.concatenate([level.deltas.reshape(-1, 4) for level in maps]), coder)
-    boxes = boxes.clip(0, bounds[[0, 1, 0, 1]])
-    sides = _sides(boxes, coder.offset)
-    with np.errstate(all="ignore"):
-        aspect = sides[:, 0] / sides[:, 1]
-    passes = (sides >= bounds[2]).all(axis=1) & (aspect >= rule.min_aspect) & (aspect <= rule.max_aspect)
+    boxes = decode(anchors, np.concatenate([level.deltas.reshape(-1, 4) for level in maps]), job)
+    boxes = boxes.clip(0, np.float32(size)[[1, 0, 1, 0]] - offset)
+    sides = _sides(boxes, offset)
+    least = np.float32(settings.min_size) * np.float32(scale if settings.min_size_frame == "original" else 1)
+    passes = ((sides >= least) & (sides > 0)).all(axis=1)
+    if settings.aspect_range:
+        with np.errstate(all="ignore"):
+            aspect = sides[:, 0] / sides[:, 1]
+        passes &= (aspect >= settings.aspect_range[0]) & (aspect <= settings.aspect_range[1])
 
+    threshold = np.dtype(settings.nms_threshold_dtype).type(settings.nms_threshold)
     kept, start = [], 0
     for level in maps:
         order = start + np.argsort(-level.scores.ravel(), kind="stable")
         start += len(order)
-        order = (order[passes[order]] if rule.filter_first else order)[: rule.pre_nms]
+        order = (order[passes[order]] if settings.filter_first else order)[: pre_nms if pre_nms > 0 else None]
         order = order[passes[order]]
-        kept.append(order[nms(boxes[order], scores[order], rule.nms_threshold, coder.offset)])
+        kept.append(order[nms(boxes[order], scores[order], threshold, offset)])
     kept = np.sort(np.concatenate(kept))
-    kept = kept[np.argsort(-scores[kept], kind="stable")][: rule.post_nms]
+    kept = kept[np.argsort(-scores[kept], kind="stable")][: post_nms if post_nms > 0 else None]
+    if settings.sigmoid and job.rpn.scores == "logits":
+        scores = (1 / (1 + np.exp(-scores.astype(np.float64)))).astype(np.float32)
     return boxes[kept], scores[kept]
 
 
-def roi_labels(rois, boxes, difficult, dontcare, rule):
+def roi_labels(rois, boxes, difficult, dontcare, job):
     """Per RoI, the label, the matched object and the IoU with it; and per object, the best IoU."""
-    iou = overlaps(rois, boxes, rule.offset)
+    settings = job.roi_targets
+    iou = overlaps(rois, boxes, iou_offset(job))
     best = iou.max(axis=1, initial=0)
-    labels = np.where((best >= rule.bg_low) & (best < rule.bg_high), 0, -1).astype(np.int8)
-    labels[best >= rule.fg_threshold] = 1
-    labels[(iou[:, difficult & rule.ignore_difficult] >= rule.fg_threshold).any(axis=1)] = -1
-    labels[in_dontcare(rois, dontcare, rule)] = -1
+    labels = np.where((best >= settings.bg_range[0]) & (best < settings.bg_range[1]), 0, -1).astype(np.int8)
+    labels[best >= settings.fg_threshold] = 1
+    labels[(iou[:, difficult & (job.boxes.difficult == "ignore")] >= settings.fg_threshold).any(axis=1)] = -1
+    labels[in_dontcare(rois, dontcare, job)] = -1
     matched = iou.argmax(axis=1) if len(boxes) else np.zeros(len(rois), int)
     return labels, matched, best, iou.max(axis=0, initial=0)

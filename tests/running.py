@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from rpnprep.api.request import JobRequest
+from rpnprep.api.running import run_job
 from rpnprep.config import make_job
-from rpnprep.executor.run import run_plan
-from rpnprep.planner.plan import make_plan
+from rpnprep.store.location import Location
+from rpnprep.store.manifest import Manifest
 from rpnprep.store.tables import TABLES
 
 KEY = ["image_id", "flipped", "short_side"]
@@ -17,12 +19,16 @@ COMMAND = [sys.executable, "-m", "rpnprep"]
 
 
 def run(data, out, settings=None, **options):
-    """In-process, on the CPU and with no RPN, unless `settings` differ. Returns the finished plan."""
+    """In-process, on the CPU and with no RPN, unless `settings` differ. Every setting counts as named."""
     usual = {"run.workers": 0, "run.device": "cpu", "rpn.source": "none"}
     job = make_job(usual | {"data.root": data and str(data), "output.dir": str(out)} | (settings or {}))
-    plan = make_plan(job, **options)
-    assert run_plan(plan).failures == {}
-    return plan
+    result = run_job(JobRequest(job.data.format, job.dotted()), **options)
+    assert result.failed == []
+    return result
+
+
+def manifest(result):
+    return Manifest.require(Location(result.output))
 
 
 def command(*arguments, **options):

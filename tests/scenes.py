@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from rpnprep.geometry.grids import level_shapes
-from rpnprep.kernels.interface import Objects
-from rpnprep.ragged import offsets_of
-from rpnprep.rpn.layout import check_maps
+from rpnprep.kernels.interface import GroundTruth
+from rpnprep.ops.grids import level_shapes
+from rpnprep.ops.maps import check_maps
+from rpnprep.support.ragged import offsets_of
 
 
 def random_boxes(rng, count, size):
@@ -32,14 +32,16 @@ def random_objects(rng, sizes, most=8):
     areas = [random_boxes(rng, rng.choice([0, 0, 1, 4]), size) for size in sizes]
     offsets = offsets_of([len(each) for each in boxes])
     difficult = rng.random(offsets[-1]) < 0.25
-    area_offsets = offsets_of([len(each) for each in areas])
-    return Objects(np.concatenate(boxes), difficult, offsets, np.concatenate(areas), area_offsets)
+    dontcare_offsets = offsets_of([len(each) for each in areas])
+    return GroundTruth(np.concatenate(boxes), difficult, offsets, np.concatenate(areas), dontcare_offsets)
 
 
 def objects_of(objects, image):
     """One image's boxes, difficult flags and don't-care areas."""
-    own, areas = (slice(*offsets[image : image + 2]) for offsets in (objects.offsets, objects.area_offsets))
-    return objects.boxes[own], objects.difficult[own], objects.areas[areas]
+    own, areas = (
+        slice(*offsets[image : image + 2]) for offsets in (objects.offsets, objects.dontcare_offsets)
+    )
+    return objects.boxes[own], objects.difficult[own], objects.dontcare[areas]
 
 
 def random_outputs(rng, grid_shapes, settings, distinct=None):
@@ -67,4 +69,4 @@ def random_outputs(rng, grid_shapes, settings, distinct=None):
 
 def random_maps(rng, grids, job, distinct=None):
     shapes = [level_shapes(grids, image) for image in range(len(grids.planes))]
-    return [check_maps(random_outputs(rng, each, job.rpn, distinct), each, job.rpn) for each in shapes]
+    return [check_maps(random_outputs(rng, each, job.rpn, distinct), each, job.rpn)[0] for each in shapes]

@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image
 
 from rpnprep.config import make_job
-from rpnprep.geometry.grids import level_shapes, make_grids
 from rpnprep.geometry.resize import resize
+from rpnprep.ops import Rules
+from rpnprep.ops.grids import level_shapes, make_grids
 from tests import running, scenes
 
 # Small images and anchors keep the maps at a few KB.
@@ -76,7 +77,7 @@ class Workspace:
         job, rng = make_job(self.settings), np.random.default_rng([zlib.crc32(image_id.encode()), version])
         for flipped, side in job.image.variants:
             resized, _ = resize(np.array([self.size(image_id)]), np.array([side]), job.image)
-            outputs = scenes.random_outputs(rng, level_shapes(make_grids(job, resized), 0), job.rpn)
+            outputs = scenes.random_outputs(rng, level_shapes(make_grids(Rules(job), resized), 0), job.rpn)
             folder = self.maps / str(side) if len(job.image.short_sides) > 1 else self.maps
             folder.mkdir(exist_ok=True)
             arrays = {

@@ -1,26 +1,23 @@
-"""Faster R-CNN's geometry, precomputed: `rpnprep.open` reads an output, `rpnprep.layers` computes."""
+"""Faster R-CNN's geometry, precomputed.
 
-from __future__ import annotations
+`run` writes an output, and `open` reads one. `status`, `check`, `verify` and `export` are the commands of the
+same names. `ops` computes the same targets online, and `layers` does so with TFFRCNN's signatures.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from rpnprep import errors
+from rpnprep.api import check, export, open, run, status, verify
+from rpnprep.version import __version__
+
 if TYPE_CHECKING:
-    import os
+    from rpnprep import layers, ops
 
-    from rpnprep.reader import Reader
-
-__version__ = "0.2.0"
-
-
-def open(location: str | os.PathLike[str], data_root: str | os.PathLike[str] | None = None) -> Reader:
-    """Open a finished output, in a folder or an object store. `data_root` is where its data set now is."""
-    from rpnprep.reader import Reader
-
-    return Reader(location, data_root)
+__all__ = ["__version__", "check", "errors", "export", "layers", "open", "ops", "run", "status", "verify"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "layers":
-        return importlib.import_module("rpnprep.layers")
+    if name in ("layers", "ops"):
+        return importlib.import_module(f"rpnprep.{name}")
     raise AttributeError(f"module 'rpnprep' has no attribute {name!r}")

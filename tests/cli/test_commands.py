@@ -57,7 +57,7 @@ def test_any_file_name_is_stored_or_rejected_and_stays_text(space, cli, name):
     status, text = cli("run", *space.arguments())
     assert (name in table(space.out, "roi_targets").image_id.tolist()) == (status == 0)
     assert "\x1b" not in text
-    assert (cli("verify", space.out)[0], space.run().work) == (0, [])
+    assert (cli("verify", space.out)[0], space.run().redone) == (0, [])
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_verify_finds_a_gap_that_no_problem_explains(space, cli):
         1,
         [(name, "keys")],
     )
-    assert [state.number for state in space.run().work] == [1]
+    assert space.run().redone == [1]
     assert cli("verify", space.out)[0] == 0
 
 

@@ -6,9 +6,11 @@ import pytest
 import rpnprep
 from rpnprep import layers
 from rpnprep.config import make_job
-from rpnprep.datasets.record import CROWD, Record
-from rpnprep.geometry.grids import count_inside, make_grids
+from rpnprep.datasets.types import AnnotatedImage
 from rpnprep.geometry.variants import make_variants
+from rpnprep.ops import Rules
+from rpnprep.ops.grids import count_inside, make_grids
+from rpnprep.ops.ground_truth import CROWD
 from tests.workspace import Workspace
 
 PY, TFF = {"preset": "py-faster-rcnn"}, {"preset": "tffrcnn"}
@@ -40,7 +42,7 @@ def test_these_are_all_the_differences():
 
 
 def test_the_grid_rounds_up():
-    grids = make_grids(make_job(PY), np.array([[600, 800], [600, 1000]]))
+    grids = make_grids(Rules(make_job(PY)), np.array([[600, 800], [600, 1000]]))
     assert (grids.num_anchors.tolist(), count_inside(grids).tolist()) == ([17_100, 21_546], [5944, 8151])
 
 
@@ -53,9 +55,9 @@ def test_there_are_no_dontcare_areas():
 
 
 def test_a_crowd_is_an_ordinary_object():
-    record = Record("a", None, "a.json", 600, 600, 1, [(10, 10, 110, 110)], [7], [CROWD], [], None)
+    record = AnnotatedImage("a", None, "a.json", 600, 600, 1, [(10, 10, 110, 110)], [7], [CROWD], [], None)
     variants, _ = make_variants([record], make_job(PY | {"data.format": "coco", "image.flip": False}))
-    assert (variants.objects.boxes.tolist(), variants.classes.tolist()) == ([[10, 10, 109, 109]], [7])
+    assert (variants.ground_truth.boxes.tolist(), variants.classes.tolist()) == ([[10, 10, 109, 109]], [7])
 
 
 def test_outside_weights_are_one_over_the_sample():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from rpnprep.config import make_job
-from rpnprep.datasets import Dataset, Reading, open_dataset, read_input, resolve_classes
+from rpnprep.datasets import AnnotationChecker, Dataset, open_dataset, read_image_files, resolve_classes
 
 BOX = (11, 21, 40, 50)
 
@@ -38,8 +38,8 @@ def read(root, format="voc", exif="auto", **data):
     job = make_job({"data": data, "image.exif": exif})
     dataset = open_dataset(job.data)
     classes = resolve_classes(dataset, job.data)
-    reading = Reading(job, classes)
-    results = [reading.record(read_input(dataset.root, entry)) for entry in dataset.entries]
+    checker = AnnotationChecker(job, classes)
+    results = [checker.check(read_image_files(dataset.root, entry)) for entry in dataset.entries]
     records = {record.image_id: record for record, _ in results if record}
     return Result(dataset, classes, records, [problem for _, problems in results for problem in problems])
 

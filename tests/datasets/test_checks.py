@@ -2,7 +2,7 @@
 
 import pytest
 
-from rpnprep.datasets.record import DIFFICULT, DONTCARE, ORDINARY
+from rpnprep.ops.ground_truth import DIFFICULT, DONTCARE, ORDINARY
 from tests.datasets.builders import picture, read_xml, thing, xml
 
 

@@ -3,7 +3,7 @@ import pytest
 from rpnprep.config import make_job
 from rpnprep.config.inputs import Data
 from rpnprep.datasets import open_dataset, resolve_classes
-from rpnprep.datasets.classes import VOC_CLASSES
+from rpnprep.datasets.formats.voc import VOC_CLASSES
 from rpnprep.errors import UsageError
 from tests.datasets.builders import bndbox, coco, read, read_xml, thing, write, xml
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from rpnprep.datasets.record import CROWD, ORDINARY
 from rpnprep.errors import UsageError
+from rpnprep.ops.ground_truth import CROWD, ORDINARY
 from tests.datasets.builders import coco, picture, read, write
 
 CLEAN = coco({})

@@ -7,14 +7,17 @@ import sys
 
 import pytest
 
-from rpnprep.datasets import read_input
+from rpnprep.datasets import read_image_files
 from rpnprep.datasets.sample import draw_sample
 from tests.datasets.builders import coco, picture, read, thing, write, xml
 
 
 def digests(root, format="voc"):
     dataset = read(root, format).dataset
-    return [read_input(dataset.root, entry).digest() for entry in pickle.loads(pickle.dumps(dataset.entries))]
+    return [
+        read_image_files(dataset.root, entry).digest()
+        for entry in pickle.loads(pickle.dumps(dataset.entries))
+    ]
 
 
 @pytest.mark.parametrize("format", ["voc", "coco", "kitti", "yolo"])
@@ -59,7 +62,7 @@ def test_renaming_a_yolo_class_changes_the_digest(tmp_path):
 def test_a_file_that_vanishes_after_listing_is_a_failure_not_an_error(tmp_path):
     dataset = read(write(tmp_path, {"a.xml": xml()})).dataset
     (tmp_path / "a.xml").unlink()
-    assert read_input(dataset.root, dataset.entries[0]).failure[0] == "missing_annotation"
+    assert read_image_files(dataset.root, dataset.entries[0]).failure[0] == "missing_annotation"
 
 
 def test_importing_is_light():

@@ -1,8 +1,8 @@
 import pytest
 
-from rpnprep.datasets.record import DONTCARE, ORDINARY
 from rpnprep.errors import UsageError
-from rpnprep.limits import MAX_OBJECTS
+from rpnprep.ops.ground_truth import DONTCARE, ORDINARY
+from rpnprep.support.limits import MAX_OBJECTS
 from tests.datasets.builders import kitti, picture, read, write
 
 

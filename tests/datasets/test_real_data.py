@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 import pytest
 
 from rpnprep.config import make_job
-from rpnprep.datasets.classes import VOC_CLASSES
-from rpnprep.datasets.record import CROWD, DIFFICULT, DONTCARE, ORDINARY
-from rpnprep.stages.recipe import Recipe
+from rpnprep.datasets.formats.voc import VOC_CLASSES
+from rpnprep.ops.ground_truth import CROWD, DIFFICULT, DONTCARE, ORDINARY
+from rpnprep.stages.resolved_job import ResolvedJob
 from rpnprep.stages.shard import compute_shard
 from tests.datasets.builders import read
 
@@ -98,8 +98,8 @@ def test_dontcare_areas_are_kept_out_of_the_background(shared, format, setting):
     def background(settings):
         # KITTI's areas are too small to cover half of a VOC anchor, so there are smaller anchors too.
         job = make_job({"data.format": format, "anchors.scales": [1, 2, 8], **settings})
-        recipe = Recipe(job, result.dataset.root, result.classes, None, "cpu")
-        [piece] = compute_shard(recipe, result.dataset.entries, ("anchor_targets",))
+        resolved = ResolvedJob(job, result.dataset.root, result.classes, None, "cpu")
+        [piece] = compute_shard(resolved, result.dataset.entries, ("anchor_targets",))
         return sum(piece.table["num_bg"].to_pylist())
 
     assert background({}) < background({setting: "drop"})

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from rpnprep.errors import UsageError
-from rpnprep.limits import MAX_ANNOTATION_BYTES, MAX_OBJECTS
+from rpnprep.support.limits import MAX_ANNOTATION_BYTES, MAX_OBJECTS
 from tests.datasets.builders import bndbox, picture, read, read_xml, thing, write, xml
 
 CLEAN = xml(thing())

@@ -17,7 +17,7 @@ from rpnprep.executor import worker
 from rpnprep.executor.task import run_task
 from rpnprep.store import lock
 from rpnprep.store.location import Location
-from rpnprep.store.verify import verify
+from rpnprep.store.verify import find_faults
 from tests.running import KEY, rewritten, stamps, tables
 from tests.workspace import Workspace
 
@@ -25,11 +25,10 @@ from tests.workspace import Workspace
 # so that the imports are paid once.
 KILLER = """
 import os, signal, sys
-import rpnprep.cli.summary, rpnprep.stages.shard
+import rpnprep.api.running, rpnprep.stages.shard
 from rpnprep.cli import main
-from rpnprep.kernels.cpu.nms import nms, np
 
-nms(np.zeros((1, 5), "f4"), 1.0, 1.0)
+rpnprep.ops.nms([], [], 0.5)
 for line in sys.stdin:
     if (child := os.fork()) == 0:
         left = int(line)
@@ -93,7 +92,7 @@ def test_a_driver_killed_at_any_point(tmp_path, scene, every):
                     rpnprep.open(space.out)
             space.run(replace=bool(more))
             assert tables(space.out) == expected, point
-            assert verify(Location(space.out)) == []
+            assert find_faults(Location(space.out)) == []
             assert not any((space.out / "_rpnprep/unfinished").iterdir())
     assert point >= 15
 
@@ -115,7 +114,7 @@ def test_a_run_that_lost_its_lock_publishes_nothing(space, cli, monkeypatch, flo
     monkeypatch.setattr(worker, "run_task", overtaken)
     status, text = cli("run", *space.arguments("--device", "cpu"))
     assert (status, "no longer holds" in text, stamps(space.out)) == (1, True, left)
-    assert (verify(Location(space.out)), tables(space.out)) == ([], space.fresh(newer))
+    assert (find_faults(Location(space.out)), tables(space.out)) == ([], space.fresh(newer))
 
 
 def test_what_was_staged_before_a_takeover_cannot_be_published(space):
@@ -141,7 +140,7 @@ def test_a_full_disk(space, cli, monkeypatch):
     assert (status, "the disk is full" in text) == (1, True)
     assert_plain_pandas_is_safe(space.out)
     assert not any((space.out / "_rpnprep/unfinished").iterdir())
-    assert [state.number for state in space.run().work] == [1, 2]
+    assert space.run().redone == [1, 2]
     assert tables(space.out) == expected
 
 

@@ -10,10 +10,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from rpnprep import cache, cores
 from rpnprep.errors import UsageError
 from rpnprep.store import lock
 from rpnprep.store.location import Location
+from rpnprep.support import cache, cores
 from tests.executor.cards import with_cards
 from tests.running import COMMAND, command, tables
 

@@ -155,7 +155,7 @@ def test_a_stopped_run_keeps_its_shards_publishes_no_more_and_leaves_no_process(
         assert (status, alive(processes)) == (130, [])
         assert driver.stderr.read().startswith("Stopped.")
     assert stamps(space.out) == before
-    assert 0 < len(space.run().work) < 200
+    assert 0 < len(space.run().redone) < 200
     assert not set(rewritten(space.out, before)) & {name for name in before if name.startswith("roi_targets")}
     assert tables(space.out) == space.fresh()
 

@@ -4,18 +4,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from rpnprep.config import make_job, preset_names
-from rpnprep.datasets.record import CROWD, DIFFICULT, DONTCARE, ORDINARY, Record
+from rpnprep.config import make_job
+from rpnprep.datasets.types import AnnotatedImage
 from rpnprep.errors import UsageError
-from rpnprep.geometry.anchors import base_anchors
-from rpnprep.geometry.grids import count_inside, inside_mask, list_anchors, make_grids
 from rpnprep.geometry.variants import make_variants
+from rpnprep.ops import Rules
+from rpnprep.ops.base_anchors import base_anchors
+from rpnprep.ops.grids import count_inside, inside_mask, list_anchors, make_grids
+from rpnprep.ops.ground_truth import CROWD, DIFFICULT, DONTCARE, ORDINARY
+from rpnprep.presets import preset_names
 from tests import oracle
 
 
 def variants_of(settings, width=500, height=375, boxes=(), kinds=None):
     kinds = kinds or [ORDINARY] * len(boxes)
-    record = Record("a", None, "a.xml", width, height, 1, list(boxes), [1] * len(boxes), kinds, [], None)
+    record = AnnotatedImage(
+        "a", None, "a.xml", width, height, 1, list(boxes), [1] * len(boxes), kinds, [], None
+    )
     return make_variants([record], make_job(settings))
 
 
@@ -47,12 +52,12 @@ def test_resized_size(preset, size, resized):
 )
 def test_each_framework_reads_the_voc_box_10_20_30_40_its_own_way(preset, plain, flipped):
     variants, _ = variants_of({"preset": preset, "image.short_sides": 200}, 100, 100, [(9, 19, 30, 40)])
-    assert (variants.objects.boxes / 2).tolist() == [plain, flipped]
+    assert (variants.ground_truth.boxes / 2).tolist() == [plain, flipped]
 
 
 def test_other_formats_are_not_read_as_voc():
     settings = {"preset": "mmdet", "data.format": "coco", "image.short_sides": 100}
-    assert variants_of(settings, 100, 100, [(9.5, 19, 30, 40)])[0].objects.boxes[0].tolist() == [
+    assert variants_of(settings, 100, 100, [(9.5, 19, 30, 40)])[0].ground_truth.boxes[0].tolist() == [
         9.5,
         19,
         30,
@@ -65,7 +70,7 @@ def test_other_formats_are_not_read_as_voc():
 )
 def test_a_voc_box_with_min_equal_to_max(preset, kept):
     variants, problems = variants_of({"preset": preset}, boxes=[(9, 19, 10, 40)])
-    assert np.diff(variants.objects.offsets).tolist() == [kept, kept]
+    assert np.diff(variants.ground_truth.offsets).tolist() == [kept, kept]
     assert [(problem.kind, problem.action) for problem in problems] == [("empty_box", "repair")] * (1 - kept)
 
 
@@ -81,20 +86,20 @@ def test_a_voc_box_with_min_equal_to_max(preset, kept):
 def test_what_becomes_of_difficult_crowd_and_dontcare_boxes(preset, objects, areas):
     settings = {"preset": preset, "image.short_sides": 100, "image.flip": False}
     boxes = [(n, 0, 50, 50) for n in range(4)]
-    found = variants_of(settings, 100, 100, boxes, [ORDINARY, DIFFICULT, CROWD, DONTCARE])[0].objects
-    assert (found.boxes[:, 0].tolist(), found.areas[:, 0].tolist()) == (objects, areas)
+    found = variants_of(settings, 100, 100, boxes, [ORDINARY, DIFFICULT, CROWD, DONTCARE])[0].ground_truth
+    assert (found.boxes[:, 0].tolist(), found.dontcare[:, 0].tolist()) == (objects, areas)
 
 
 def test_mmdet_drops_an_object_under_a_pixel_wide():
     boxes = [(10, 10, 10.5, 40), (0.1, 10, 0.1 + 1.0, 40)]
     variants, problems = variants_of({"preset": "mmdet", "data.format": "coco"}, boxes=boxes)
-    assert (np.diff(variants.objects.offsets).tolist(), len(problems)) == ([1, 1], 1)
+    assert (np.diff(variants.ground_truth.offsets).tolist(), len(problems)) == ([1, 1], 1)
 
 
 def test_flips_keep_their_difficult_flags_at_every_scale():
     variants, _ = variants_of({"image.short_sides": [600, 480]}, boxes=[(0, 0, 9, 9)], kinds=[DIFFICULT])
     assert variants.keys == [("a", False, 480), ("a", True, 480), ("a", False, 600), ("a", True, 600)]
-    assert variants.objects.difficult.all()
+    assert variants.ground_truth.difficult.all()
 
 
 @pytest.mark.parametrize(
@@ -144,13 +149,16 @@ def test_base_anchors():
     ],
 )
 def test_anchor_counts(preset, size, total, inside):
-    grids = make_grids(make_job({"preset": preset}), np.array([size]))
+    grids = make_grids(Rules(make_job({"preset": preset})), np.array([size]))
     assert (grids.num_anchors[0], count_inside(grids)[0]) == (total, inside)
 
 
 def test_torchvisions_coarsest_level_steps_by_61():
     assert (
-        make_grids(make_job({"preset": "torchvision"}), np.array([[800, 1066]])).planes[0, -1]["step_y"] == 61
+        make_grids(Rules(make_job({"preset": "torchvision"})), np.array([[800, 1066]])).planes[0, -1][
+            "step_y"
+        ]
+        == 61
     )
 
 
@@ -158,5 +166,5 @@ def test_torchvisions_coarsest_level_steps_by_61():
 def test_the_border_rule_as_ranges_equals_testing_each_anchor(preset, height, width, margin):
     border = {"anchor_targets.border": "before_matching", "anchor_targets.border_margin": margin}
     job, size = make_job({"preset": preset, "anchors.scales": [2, 5]} | border), np.array([height, width])
-    grids = make_grids(job, size[None])
+    grids = make_grids(Rules(job), size[None])
     assert_array_equal(inside_mask(grids, 0), oracle.passes_border(list_anchors(grids, 0), size, job))

@@ -1,5 +1,6 @@
 """What `import cupy` gives on a machine without a GPU, while the `cupy` fixture is in use."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,6 +18,7 @@ NUMPY_FUNCTIONS = (
 )
 
 cuda = SimpleNamespace(
+    Device=lambda number: nullcontext(),
     Stream=memory.Stream,
     alloc=memory.alloc,
     alloc_pinned_memory=memory.alloc_pinned_memory,

@@ -1,7 +1,7 @@
-import numpy as np
 import pytest
 
 from rpnprep.kernels import kernels_for
+from rpnprep.kernels.interface import NO_LIMIT
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -20,4 +20,8 @@ def host():
 @pytest.fixture
 def nms(kernels, host):
     """With the oracle's arguments."""
-    return lambda boxes, scores, *rule: host(kernels.nms(np.column_stack([boxes, scores]), *map(float, rule)))
+
+    def call(boxes, scores, threshold, offset, groups=None, limit=NO_LIMIT):
+        return host(kernels.nms(boxes, scores, groups, float(threshold), float(offset), limit))
+
+    return call

@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from rpnprep.config import make_job, preset_names
-from rpnprep.geometry.grids import list_anchors, make_grids
-from rpnprep.kernels import rules
-from rpnprep.kernels.interface import Objects
+from rpnprep.config import make_job
+from rpnprep.kernels.interface import GroundTruth
+from rpnprep.ops import Rules
+from rpnprep.ops.anchor_targets import match_anchors
+from rpnprep.ops.grids import list_anchors, make_grids
+from rpnprep.presets import preset_names
 from tests import oracle, scenes
 
 SMALL = {"anchors.scales": [2, 4, 7]}
@@ -22,18 +24,18 @@ SETTINGS = [{"preset": name} for name in preset_names()] + [
 
 
 def check(kernels, job, sizes, objects):
-    grids, rule, coder = make_grids(job, sizes), rules.anchor_rule(job), rules.anchor_coder(job)
-    got = kernels.match_anchors(grids, objects, rule, coder)
+    grids = make_grids(Rules(job), sizes)
+    got = match_anchors(grids, objects, Rules(job), kernels)
     for image, size in enumerate(sizes):
         anchors = list_anchors(grids, image)
         inside = oracle.passes_border(anchors, size, job)
         boxes, difficult, areas = scenes.objects_of(objects, image)
-        labels, matched, iou, gt_best = oracle.anchor_labels(anchors, inside, boxes, difficult, areas, rule)
+        labels, matched, iou, gt_best = oracle.anchor_labels(anchors, inside, boxes, difficult, areas, job)
         own, fg = slice(*got.fg_offsets[image : image + 2]), np.flatnonzero(labels == 1)
         assert_array_equal(got.fg_index[own], fg)
         assert_array_equal(got.fg_gt[own], matched[fg])
         assert_array_equal(got.fg_iou[own], iou[fg].astype(np.float32))
-        assert_allclose(got.fg_deltas[own], oracle.encode(anchors[fg], boxes[matched[fg]], coder), rtol=2e-7)
+        assert_allclose(got.fg_deltas[own], oracle.encode(anchors[fg], boxes[matched[fg]], job), rtol=2e-7)
         ignored = got.ignore_index[slice(*got.ignore_offsets[image : image + 2])]
         assert_array_equal(ignored, np.flatnonzero((labels == -1) & inside))
         best = got.gt_best_iou[slice(*objects.offsets[image : image + 2])]
@@ -44,7 +46,7 @@ def check(kernels, job, sizes, objects):
 def only(*boxes):
     boxes = np.array(boxes, np.float32).reshape(-1, 4)
     none = np.zeros((0, 4), np.float32), np.zeros(2, np.int64)
-    return Objects(boxes, np.zeros(len(boxes), bool), np.array([0, len(boxes)]), *none)
+    return GroundTruth(boxes, np.zeros(len(boxes), bool), np.array([0, len(boxes)]), *none)
 
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
@@ -72,5 +74,5 @@ def test_no_objects_and_no_anchors(kernels):
 
 
 def test_an_empty_batch(kernels):
-    nothing = only()._replace(offsets=np.zeros(1, np.int64), area_offsets=np.zeros(1, np.int64))
+    nothing = only()._replace(offsets=np.zeros(1, np.int64), dontcare_offsets=np.zeros(1, np.int64))
     assert check(kernels, make_job(), np.zeros((0, 2), int), nothing).fg_offsets.tolist() == [0]

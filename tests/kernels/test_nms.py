@@ -37,8 +37,22 @@ def test_enough_boxes_for_the_cpu_to_cut_the_plane_into_strips(threshold):
     ).astype(F)
     boxes[::1000, 2] += 700  # a few that cross every strip
     scores = rng.random(len(boxes), F)
-    kept = kernels_for("cpu").nms(np.column_stack([boxes, scores]), threshold, 1.0)
+    kept = kernels_for("cpu").nms(boxes, scores, None, threshold, 1.0, len(boxes))
     assert_array_equal(kept, oracle.nms(boxes, scores, F(threshold), F(1)))
+
+
+@pytest.mark.parametrize("count", [90, 1500])
+@pytest.mark.parametrize(
+    "numbers", [[0, 1, 2], [-7, 2**40, 255, 256], range(600)], ids=["few", "odd", "many"]
+)
+def test_groups_and_a_limit(nms, count, numbers):
+    rng = np.random.default_rng(count)
+    boxes = scenes.clustered_boxes(rng, count, (300, 400), clusters=2)
+    arguments = boxes, rng.integers(300, size=count).astype(F), F(0.5), F(0), rng.choice(numbers, count)
+    expected = oracle.nms(*arguments)
+    assert len(oracle.nms(*arguments[:4])) < len(expected) < count
+    for limit in 1, len(expected) // 2, count:
+        assert_array_equal(nms(*arguments, limit), expected[:limit])
 
 
 def test_an_iou_equal_to_the_threshold_keeps_both(nms):
@@ -61,8 +75,8 @@ def test_no_boxes(nms):
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_a_value_that_is_not_finite_gives_none(kernels, count, value):
     dets = np.random.default_rng(count).uniform(-3e38, 3e38, (count, 5)).astype(F)
-    assert kernels.nms(dets, 0.5, 0.0) is not None
+    assert kernels.nms(dets[:, :4], dets[:, 4], None, 0.5, 0.0, 1) is not None
     for column in range(5):
         spoilt = np.asfortranarray(dets).copy("CF"[column % 2])
         spoilt[-1, column] = value
-        assert kernels.nms(spoilt, 0.5, 0.0) is None
+        assert kernels.nms(spoilt[:, :4], spoilt[:, 4], None, 0.5, 0.0, 1) is None

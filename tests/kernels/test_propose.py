@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from rpnprep.config import make_job, preset_names
-from rpnprep.geometry.grids import list_anchors, make_grids
-from rpnprep.kernels import rules
+from rpnprep.config import make_job
+from rpnprep.ops import Rules
+from rpnprep.ops.grids import list_anchors, make_grids
+from rpnprep.ops.proposals import select_proposals
+from rpnprep.presets import preset_names
 from tests import oracle, scenes
 
 FEW = {"proposals.train_pre_nms": 300, "proposals.train_post_nms": 120}
@@ -19,11 +21,11 @@ SETTINGS = [{"preset": name} | FEW for name in preset_names()] + [
 
 
 def check(kernels, job, sizes, make_maps):
-    grids, rule, coder = make_grids(job, sizes), rules.proposal_rule(job), rules.anchor_coder(job)
-    bounds, maps = rules.proposal_bounds(job, sizes, np.full(len(sizes), 1.2)), make_maps(grids)
-    got = kernels.propose(grids, maps, bounds, rule, coder)
+    grids = make_grids(Rules(job), sizes)
+    maps = make_maps(grids)
+    got = select_proposals(grids, maps, sizes, np.full(len(sizes), 1.2), Rules(job), kernels)
     for image in range(len(sizes)):
-        boxes, scores = oracle.proposals(list_anchors(grids, image), maps[image], bounds[image], rule, coder)
+        boxes, scores = oracle.proposals(list_anchors(grids, image), maps[image], sizes[image], 1.2, job)
         own = slice(*got.offsets[image : image + 2])
         assert_array_equal(got.scores[own], scores)
         assert_array_equal(got.boxes[own], boxes)

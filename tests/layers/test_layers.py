@@ -2,19 +2,20 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rpnprep import layers
 from rpnprep.config import make_job
-from rpnprep.geometry.grids import list_anchors, make_grids
-from rpnprep.kernels import rules
-from rpnprep.rpn.layout import check_maps
+from rpnprep.ops import Rules
+from rpnprep.ops.grids import list_anchors, make_grids
+from rpnprep.ops.maps import check_maps
 from tests import oracle, scenes
 
 F, JOB = np.float32, make_job()
 INFO, SCORES = F([[400, 500, 1.25]]), np.zeros((1, 25, 31, 18), F)
-ANCHORS = list_anchors(make_grids(JOB, np.array([[400, 500]])), 0)
+ANCHORS = list_anchors(make_grids(Rules(JOB), np.array([[400, 500]])), 0)
 GT = F([[40, 50, 250, 200, 3], [260, 100, 400, 380, 1], [300, 20, 430, 140, 2]])
 HARD, AREAS = np.array([0, 0, 1]), F([[0, 220, 200, 399]])
 OUTPUTS = scenes.random_outputs(np.random.default_rng(0), [(25, 31, 9)], JOB.rpn)[0]
@@ -29,36 +30,17 @@ def test_anchor_target_layer():
     ] * 3
     assert {each.dtype for each in (labels, deltas, inside, outside)} == {np.dtype(F)}
     within = oracle.passes_border(ANCHORS, np.array([400, 500]), JOB)
-    expected, matched, *_ = oracle.anchor_labels(
-        ANCHORS, within, GT[:, :4], HARD > 0, AREAS, rules.anchor_rule(JOB)
-    )
+    expected, matched, *_ = oracle.anchor_labels(ANCHORS, within, GT[:, :4], HARD > 0, AREAS, JOB)
     labels = labels.ravel()
     assert_array_equal(labels[labels >= 0], expected[labels >= 0])
     assert ((labels >= 0).sum(), (labels == 1).sum()) == (256, (expected == 1).sum())
-    encoded = oracle.encode(ANCHORS, GT[matched, :4], rules.anchor_coder(JOB))
+    encoded = oracle.encode(ANCHORS, GT[matched, :4], JOB)
     assert_allclose(deltas.reshape(-1, 4), encoded * within[:, None], rtol=1e-6)
     assert_array_equal(inside.reshape(-1, 4), np.repeat(labels[:, None] == 1, 4, axis=1))
     assert_array_equal(outside, inside)
 
 
-@pytest.mark.parametrize(
-    ("mode", "objects", "on_fg", "on_bg"),
-    [
-        ("sample", GT, 1 / 20, 1 / 20),
-        ("balanced", GT, 0.25 / 5, 0.75 / 15),
-        ("batch", GT, 1 / 20, 1 / 20),
-        ("sample_floored", GT[:0], 0, 1 / 21),
-    ],
-)
-def test_outside_weights(mode, objects, on_fg, on_bg):
-    settings = {"anchor_outside": mode, "positive_weight": 0.25, "batch_size": 20, "fg_fraction": 0.25}
-    labels, _, _, outside = layers.anchor_target_layer(SCORES, objects, None, None, INFO, **settings)
-    assert_allclose(
-        outside.reshape(-1, 4).T, [np.array([on_bg, on_fg, 0])[labels.ravel().astype(int)]] * 4, rtol=1e-6
-    )
-
-
-def test_draws_follow_the_seed_or_numpys_global_state():
+def test_samples_follow_the_seed_or_numpys_global_state():
     def draw(**seed):
         return layers.anchor_target_layer(SCORES, GT, None, None, INFO, **seed)[0].tobytes()
 
@@ -81,10 +63,8 @@ def test_when_no_anchor_fits_every_label_is_minus_one():
 def test_proposal_layer(key, mode):
     job = make_job({"proposals.mode": mode, "proposals.train_pre_nms": 900})
     rois, scores = layers.proposal_layer(*OUTPUTS, INFO, key, return_scores=True, train_pre_nms=900)
-    maps, bounds = check_maps([OUTPUTS], [(25, 31, 9)], job.rpn), F([499, 399, 20])
-    boxes, expected = oracle.proposals(
-        ANCHORS, maps, bounds, rules.proposal_rule(job), rules.anchor_coder(job)
-    )
+    (maps,) = check_maps([OUTPUTS], [(25, 31, 9)], job.rpn)
+    boxes, expected = oracle.proposals(ANCHORS, maps, (400, 500), 1.25, job)
     assert rois.dtype == F
     assert_array_equal(rois, np.column_stack([np.zeros(len(boxes)), boxes]))
     assert_array_equal(scores, expected)
@@ -102,14 +82,14 @@ def test_proposal_target_layer():
         proposals, GT, HARD, AREAS, 4, scores=given
     )
     assert [each.shape for each in (rois, labels, deltas, scores)] == [(300, 5), (300, 1), (300, 16), (300,)]
-    state, matched, *_ = oracle.roi_labels(rois[:, 1:], GT[:, :4], HARD > 0, AREAS, rules.roi_rule(JOB))
+    state, matched, *_ = oracle.roi_labels(rois[:, 1:], GT[:, :4], HARD > 0, AREAS, JOB)
     assert state.tolist() == sorted(state, reverse=True)
     assert state.min() == 0
     assert_array_equal(labels.ravel(), GT[matched, 4] * state)
     slot = np.repeat((np.arange(4) == labels) & (labels > 0), 4, axis=1)
     assert_array_equal(inside, slot)
     assert_array_equal(outside, slot)
-    encoded = oracle.encode(rois[:, 1:], GT[matched, :4], rules.roi_coder(JOB))
+    encoded = oracle.encode(rois[:, 1:], GT[matched, :4], JOB, "roi_targets")
     assert_allclose(deltas, np.tile(encoded, 4) * slot, rtol=1e-6)
     score_of = dict(zip(map(bytes, proposals), given, strict=True))
     assert scores.tolist() == [score_of.get(bytes(roi), 1) for roi in rois]
@@ -161,6 +141,36 @@ def test_torchvision_compares_with_an_unrounded_threshold():
     assert [len(layers.nms(dets, 0.3, preset=preset)) for preset in ("torchvision", "mmdet")] == [1, 2]
 
 
+def test_a_preset_brings_its_anchors():
+    assert layers.generate_anchors(preset="torchvision", strides=4).tolist() == [
+        [-23, -11, 23, 11],
+        [-16, -16, 16, 16],
+        [-11, -23, 11, 23],
+    ]
+    labels = layers.anchor_target_layer(np.zeros((1, 3, 25, 31)), GT, None, None, INFO, 16, preset="mmdet")[0]
+    assert labels.shape == (1, 25, 31, 3)
+
+
+def test_a_class_column_is_skipped_as_in_the_originals():
+    for function in layers.bbox_overlaps, layers.bbox_transform:
+        assert_array_equal(function(GT, GT[::-1]), function(GT[:, :4], GT[::-1, :4]))
+    assert_array_equal(layers.bbox_transform_inv(GT, F([[0] * 4] * 3)), GT[:, :4] + [0, 0, 1, 1])
+
+
+def test_pandas_frames_and_series():
+    gt = pd.DataFrame(GT, columns=["x1", "y1", "x2", "y2", "class"], index=[7, 5, 3])
+    as_pandas = gt, pd.Series(HARD > 0, index=gt.index), pd.DataFrame(AREAS)
+    np.testing.assert_equal(
+        layers.anchor_target_layer(SCORES, *as_pandas, pd.Series(INFO[0]), seed=0),
+        layers.anchor_target_layer(SCORES, GT, HARD, AREAS, INFO, seed=0),
+    )
+    np.testing.assert_equal(
+        layers.proposal_target_layer(pd.DataFrame([[0, 9, 9, 99, 99]]), *as_pandas, 4, seed=0),
+        layers.proposal_target_layer([[0, 9, 9, 99, 99]], GT, HARD, AREAS, 4, seed=0),
+    )
+    assert layers.nms(gt, 0.05).tolist() == layers.nms(GT, 0.05).tolist() == [0, 2]
+
+
 def test_float16_is_widened_before_any_geometry():
     assert layers.nms(np.float16([[0, 0, 300, 300, 1], [0, 0, 300, 299, 0.5]]), 0.7).tolist() == [0]
 
@@ -171,7 +181,7 @@ def test_float16_is_widened_before_any_geometry():
         (lambda: layers.nms([[0, 0, 1, np.nan, 1]], 0.5), "NaN"),
         (lambda: layers.nms([[0, 0, 1, 1, np.inf]], 0.5), "NaN"),
         (lambda: layers.nms([[0, 0, 1, 1]], 0.5), r"\(1, 4\)"),
-        (lambda: layers.nms([], 1.5), "nms_threshold"),
+        (lambda: layers.nms([], 1.5), "threshold is an IoU"),
         (lambda: layers.nms([], 0.5, colour=1), "colour"),
         (lambda: layers.anchor_target_layer(SCORES, GT, None, None, INFO, 16, [8]), "need 6 channels"),
         (lambda: layers.anchor_target_layer(SCORES, [[9, 9, 0, 0, 1]], None, None, INFO), "inverted"),
@@ -180,6 +190,22 @@ def test_float16_is_widened_before_any_geometry():
         (lambda: layers.proposal_layer(OUTPUTS[0] * 9, OUTPUTS[1], INFO, "TEST"), "logits"),
         (lambda: layers.proposal_layer(*OUTPUTS, INFO, "VAL"), "mode"),
         (lambda: layers.proposal_target_layer([], GT, None, None, 3), "1 to 2"),
+        (
+            lambda: layers.proposal_target_layer([], [[0, 0, 9, 9, 1.9]], None, None, 3),
+            "whole numbers, not 1.9",
+        ),
+        (lambda: layers.proposal_target_layer([], GT, None, None, 4.5), "num_classes"),
+        (lambda: layers.nms([], 0.5, min_size=100), "unexpected keyword 'min_size'"),
+        (lambda: layers.nms([], 0.5, nms_threshold=0.1), "unexpected keyword"),
+        (lambda: layers.clip_boxes([], (9, 9), iou_dtype="float32"), "unexpected keyword"),
+        (lambda: layers.proposal_layer(*OUTPUTS, INFO, "TEST", fg_threshold=0.6), "unexpected keyword"),
+        (lambda: layers.proposal_layer(*OUTPUTS, INFO, "TEST", mode="train"), "unexpected keyword"),
+        (lambda: layers.proposal_layer(*OUTPUTS, INFO, "TEST", 16, strides=8), "given twice"),
+        (lambda: layers.proposal_layer([OUTPUTS[0]], [OUTPUTS[1]], INFO, "TEST"), "rpnprep.ops takes"),
+        (lambda: layers.proposal_layer(OUTPUTS[0], [OUTPUTS[1]] * 2, INFO, "TEST"), "deltas has 2"),
+        (lambda: layers.anchor_target_layer([SCORES] * 5, GT, None, None, INFO), "rpnprep.ops takes"),
+        (lambda: layers.anchor_target_layer(SCORES, GT, None, None, INFO, preset="mmdet"), "5 levels"),
+        (lambda: layers.generate_anchors(preset="torchvision"), "strides="),
     ],
 )
 def test_wrong_arguments_are_named(call, saying):

@@ -6,12 +6,13 @@ import shutil
 import pandas as pd
 import pytest
 
+from rpnprep.api.request import JobRequest
 from rpnprep.datasets.sample import draw_sample
 from rpnprep.rpn.models import shipped
 from rpnprep.store import lock
 from rpnprep.store.location import Location
 from tests.running import stamps, table, tables
-from tests.workspace import Workspace
+from tests.workspace import ModelWorkspace, Workspace
 
 
 @pytest.fixture
@@ -159,6 +160,51 @@ def test_an_output_is_rerun_with_the_settings_that_it_records(space, cli, monkey
     assert tables(space.out) == space.fresh({"seed": 7, "proposals.nms_threshold": 0.5})
 
 
+def test_naming_the_recorded_model_again_keeps_its_checkpoint(model_space):
+    (weights := model_space.folder / "weights").write_text("1")
+    model_space.run({"rpn.checkpoint": str(weights)})
+    job, _ = JobRequest.of(model_space.out, rpn="counting:first").resolve()
+    assert (job.rpn.checkpoint, job.rpn.folder) == (str(weights), str(model_space.folder))
+    job, named = JobRequest.of(model_space.out, rpn="other:net").resolve()
+    assert (job.rpn.checkpoint, "rpn.checkpoint" in named) == (None, False)
+
+
+def test_another_spelling_of_the_source_does_not_excuse_a_forgotten_setting(refused, space, monkeypatch):
+    monkeypatch.chdir(space.folder)
+    del space.settings["proposals.min_size"]
+    refused("--rpn", "maps", saying="proposals.min_size was 4.0")
+
+
+def test_a_new_source_does_not_excuse_forgotten_sizes(model_space, cli):
+    model_space.run({"image.short_sides": [64, 96]})
+    del model_space.settings["image.short_sides"]
+    status, text = cli("run", *model_space.arguments("--rpn", "counting:second", "--workers", 0))
+    assert (status, "image.short_sides was [64, 96] and is not given" in text) == (2, True), text
+
+
+def test_a_setting_for_boxes_excuses_only_the_objects_that_it_removes(refused, space):
+    for image_id in space.image_ids:
+        space.annotate(image_id, objects=[])
+    refused("--set", "boxes.crowd=drop", saying="their annotations have fewer objects")
+
+
+def test_a_shard_that_is_split_keeps_proposals_whose_pictures_no_longer_decode(tmp_path, cli):
+    space = ModelWorkspace(tmp_path, images=8, settings={"output.shard_size": 8})
+    space.run()
+    pictures = {space.picture(image_id): space.picture(image_id).read_bytes() for image_id in space.image_ids}
+    for file, content in pictures.items():
+        file.write_bytes(content[:200])
+    for number in range(12):
+        space.add(f"{number + 101:04d}")
+    for _ in range(2):
+        status, text = cli("run", *space.arguments("--workers", 0))
+        assert (status, "left as they were" in text) == (1, True), text
+    for file, content in pictures.items():
+        file.write_bytes(content)
+    assert space.run().rpn_rows <= 24
+    assert tables(space.out) == space.fresh()
+
+
 def test_a_second_run(refused, space):
     with lock.locked(Location(space.out)):
         refused("--force", saying="another run")
@@ -169,7 +215,7 @@ def test_maps_that_are_all_wrong_do_not_replace_good_proposals(space, tmp_path, 
     before, other = stamps(space.out), Workspace(tmp_path / "other", settings={"anchors.scales": 2})
     status, text = cli("run", *space.arguments("--rpn", other.maps))
     assert (status, "left as they were" in text, stamps(space.out)) == (1, True, before)
-    assert space.run().work == []
+    assert space.run().redone == []
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "images/shard-00000.parquet"])

@@ -6,8 +6,8 @@ import pytest
 import rpnprep
 from rpnprep.errors import UsageError
 from rpnprep.store.location import Location
-from rpnprep.store.verify import verify
-from tests.running import stamps, table, tables
+from rpnprep.store.verify import find_faults
+from tests.running import manifest, stamps, table, tables
 from tests.workspace import ModelWorkspace, Workspace
 
 CHOICES = {
@@ -86,9 +86,10 @@ def test_any_history_ends_equal_to_a_fresh_run(tmp_path, kind, seed):
 
         assert tables(space.out) == space.fresh(settings), step
         assert (
-            rpnprep.open(space.out).classes == space.run(settings, tmp_path / f"again-{step}").recipe.classes
+            rpnprep.open(space.out).classes
+            == manifest(space.run(settings, tmp_path / f"again-{step}")).classes
         )
-        assert verify(Location(space.out)) == []
-        assert space.run(settings).work == []
+        assert find_faults(Location(space.out)) == []
+        assert space.run(settings).redone == []
         unreadable = table(space.out, "problems").query("stage == 'proposals'")
         assert forced or needed <= len(rows(space.out) - before) + len(unreadable), step

@@ -2,11 +2,11 @@ import os
 
 import pytest
 
-from rpnprep.config import make_job
+from rpnprep.api.request import JobRequest
 from rpnprep.errors import UsageError
 from rpnprep.executor.run import run_plan
 from rpnprep.planner.plan import make_plan
-from rpnprep.stages.fingerprints import ALGORITHMS
+from rpnprep.stages.graph import STAGES
 from rpnprep.store.location import Location
 from rpnprep.store.manifest import Manifest
 from tests.running import rewritten, stamps, table, tables
@@ -78,7 +78,7 @@ def test_new_roi_settings_do_not_run_the_rpn(space, monkeypatch):
 
 def test_a_new_algorithm_redoes_its_table(space, monkeypatch):
     space.run()
-    monkeypatch.setitem(ALGORITHMS, "proposals", 99)
+    monkeypatch.setitem(STAGES, "proposals", STAGES["proposals"]._replace(algorithm=99))
     assert redone(space)[0] == {"proposals", "roi_targets"}
 
 
@@ -114,7 +114,7 @@ def test_appending_to_the_jobs_classes_redoes_only_the_shards_that_wanted_one(sp
 
 def test_a_class_that_appears_during_a_run_is_taken_up_by_the_next(space):
     space.annotate("0000", objects=[("ant", 10, 10, 50, 50, 0)])
-    plan = make_plan(space.run().recipe.job, force=True)
+    plan = make_plan(JobRequest(space.run().output, {}).resolve()[0], force=True)
     space.annotate("0110", objects=[("zebra", 10, 10, 50, 50, 0)])
     run_plan(plan)
     assert "0110" not in table(space.out, "images").image_id.tolist()
@@ -124,7 +124,7 @@ def test_a_class_that_appears_during_a_run_is_taken_up_by_the_next(space):
 
 def test_an_edit_during_a_run_does_not_set_one_table_against_the_others(space):
     space.run()
-    plan = make_plan(make_job(space.run().recipe.job.dotted() | {"anchor_targets.fg_threshold": 0.6}))
+    plan = make_plan(JobRequest(space.run().output, {"anchor_targets.fg_threshold": 0.6}).resolve()[0])
     space.annotate("0110", version=1)
     outcome = run_plan(plan)
     assert (outcome.state, outcome.failures) == (

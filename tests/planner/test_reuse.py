@@ -10,14 +10,13 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from rpnprep import memo
-from rpnprep.config import make_job
-from rpnprep.config.job import setting_names
+from rpnprep.config import Job, make_job
 from rpnprep.errors import RpnprepError
 from rpnprep.executor import task
 from rpnprep.planner import staleness
 from rpnprep.stages import fingerprints, shard
-from rpnprep.store.tables import STAGES
+from rpnprep.stages.graph import STAGES
+from rpnprep.support import memo
 from tests.rpn.modelling import choose
 from tests.running import command, table, tables
 from tests.workspace import ModelWorkspace
@@ -114,7 +113,7 @@ def test_a_rerun_with_nothing_changed_opens_no_input(request, kind):
 
     def inputs_opened():
         with opened_files() as opened:
-            assert space.run().work == []
+            assert space.run().redone == []
         return [name for name in opened if name.endswith((".bmp", ".npz", ".xml"))]
 
     let_the_files_age()
@@ -133,7 +132,7 @@ def test_a_damaged_memo_only_costs_time(space):
     space.run()
     file = space.out / staleness.memo_file(1)
     file.write_bytes(file.read_bytes().replace(b"0", b"1"))
-    assert space.run().work == []
+    assert space.run().redone == []
 
 
 @pytest.mark.parametrize("killed", [False, True])
@@ -185,7 +184,7 @@ def decoder_out_of_memory(*arguments):
         ("model_space", ImageFile.ImageFile, "load", decoder_out_of_memory),
         ("model_space", Image, "open", disk_error),
         ("model_space", sys.modules["rpnprep.rpn.inputs"], "read_bytes", disk_error),
-        ("space", sys.modules["rpnprep.datasets.inputs"], "read_bytes", disk_error),
+        ("space", sys.modules["rpnprep.datasets.image_files"], "read_bytes", disk_error),
         ("space", np.lib.npyio, "NpzFile", out_of_memory),
     ],
 )
@@ -209,7 +208,7 @@ def test_no_failure_of_the_machine_is_stored_as_a_fact_about_the_data(request, c
 
 
 def test_a_disk_error_while_planning_is_named(space, monkeypatch):
-    monkeypatch.setattr("rpnprep.datasets.inputs.read_bytes", disk_error)
+    monkeypatch.setattr("rpnprep.datasets.image_files.read_bytes", disk_error)
     with pytest.raises(RpnprepError, match=r"cannot read .*\.xml: Input/output error"):
         space.run()
 
@@ -233,7 +232,7 @@ def test_every_setting_is_in_a_fingerprint_or_is_listed_as_exempt():
             != choose(None, usual).source.identity
         ):
             covered.add(f"rpn.{name}")
-    assert set(setting_names()) - covered == set(fingerprints.EXEMPT)
+    assert set(Job.dotted_keys()) - covered == set(fingerprints.EXEMPT)
 
 
 def test_a_new_setting_with_a_neutral_default_makes_nothing_stale(model_space, monkeypatch):
@@ -241,7 +240,7 @@ def test_a_new_setting_with_a_neutral_default_makes_nothing_stale(model_space, m
     new, facts, defaults = {"proposals.soft_nms": False}, fingerprints.shared_facts, fingerprints.defaults()
     monkeypatch.setattr(fingerprints, "shared_facts", lambda *arguments: facts(*arguments) | new)
     monkeypatch.setattr(fingerprints, "defaults", lambda: defaults | {"proposals.soft_nms": False})
-    assert model_space.run().work == []
+    assert model_space.run().redone == []
     model_space.annotate("0000", version=1)
     assert model_space.calls_of() == (0, 0)
     new["proposals.soft_nms"] = True

@@ -13,7 +13,6 @@ from PIL import Image
 import rpnprep
 from rpnprep.datasets.sample import draw_sample
 from rpnprep.errors import OutputError, UsageError
-from rpnprep.kernels import rules
 from tests import oracle
 from tests.running import run, stacked, table
 from tests.workspace import Workspace
@@ -75,7 +74,7 @@ def test_each_epoch_has_its_own_reproducible_draw(out):
 def test_labels_overlaps_and_dense_targets(out):
     reader = rpnprep.open(out)
     for record in reader.for_epoch(2):
-        anchors, rule = record.anchors(), rules.anchor_rule(reader.job)
+        anchors, rule = record.anchors(), reader.job
         inside = oracle.passes_border(
             anchors, np.array([record.resized_height, record.resized_width]), reader.job
         )

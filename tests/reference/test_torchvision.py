@@ -10,10 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rpnprep
 from rpnprep.config import make_job
-from rpnprep.datasets.record import ORDINARY, Record
-from rpnprep.geometry.grids import make_grids
+from rpnprep.datasets.types import AnnotatedImage
 from rpnprep.geometry.variants import make_variants
-from rpnprep.kernels import kernels_for, rules
+from rpnprep.kernels import kernels_for
+from rpnprep.ops import Rules
+from rpnprep.ops.grids import make_grids
+from rpnprep.ops.ground_truth import ORDINARY
 from tests import scenes
 from tests.running import run, stacked, table
 
@@ -96,15 +98,17 @@ def test_anchor_targets_of_any_image(live, width, height, count, seed):
     boxes = (written - [1, 1, 0, 0]).tolist()
     job, record = (
         make_job(PRESET),
-        Record("a", None, "a.xml", width, height, 1, boxes, [1] * count, [ORDINARY] * count, [], None),
+        AnnotatedImage(
+            "a", None, "a.xml", width, height, 1, boxes, [1] * count, [ORDINARY] * count, [], None
+        ),
     )
     for flipped in False, True:
         variant = make_variants([record], job)[0].take(np.array([int(flipped)]))
         arguments = (
-            make_grids(job, variant.resized),
-            variant.objects,
-            rules.anchor_rule(job),
-            rules.anchor_coder(job),
+            make_grids(Rules(job), variant.resized),
+            variant.ground_truth,
+            Rules(job).anchor_rule,
+            Rules(job).anchor_coder,
         )
         ours, image = kernels_for("cpu").match_anchors(*arguments), live(width, height, written, flipped)
         image.check_anchor_targets(ours.fg_index, ours.fg_gt, ours.ignore_index, ours.fg_deltas)

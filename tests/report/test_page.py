@@ -7,9 +7,9 @@ import pytest
 from lxml import html
 from pyarrow import fs
 
-from rpnprep.config import preset_names
 from rpnprep.errors import OutputError, UsageError
-from rpnprep.report.survey import Survey
+from rpnprep.presets import preset_names
+from rpnprep.report.statistics import Statistics
 from rpnprep.store import location
 from rpnprep.store.location import Location
 from rpnprep.store.manifest import Manifest
@@ -116,7 +116,7 @@ def test_a_file_that_changes_meanwhile_is_noticed(out):
     manifest = Manifest.require(Location(out))
     run(out.parent / "data", out, {"anchor_targets.fg_threshold": 0.6})
     with pytest.raises(OutputError, match="mixed"):
-        Survey(Location(out), manifest, 600)
+        Statistics(Location(out), manifest, 600)
 
 
 def test_only_an_earlier_report_is_overwritten(out):

@@ -9,7 +9,7 @@ from PIL import Image, ImageColor
 import rpnprep
 from rpnprep.errors import UsageError
 from rpnprep.report import drawing, panels
-from rpnprep.saving import safe_name
+from rpnprep.store.saving import safe_name
 from tests.datasets.builders import encode, thing, write, xml
 from tests.report.outputs import invoke
 from tests.running import run

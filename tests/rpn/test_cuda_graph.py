@@ -46,8 +46,8 @@ def test_a_job_runs_it_on_the_gpu_and_a_bad_picture_costs_only_itself(cupy, weig
     picture = data / "JPEGImages/0.png"
     picture.write_bytes(picture.read_bytes()[:-2000])
     for device in "cpu", "cuda":
-        plan = run(data, tmp_path / device, settings | {"run.device": device})
-        assert plan.recipe.model.runs_on_gpu(device) == (device == "cuda")
+        result = run(data, tmp_path / device, settings | {"run.device": device})
+        assert [used.rpn.partition(":")[0] for used in result.ran.devices] == [device]
     assert tables(tmp_path / "cuda")["problems"] == tables(tmp_path / "cpu")["problems"]
     best = ([row[0] for row in table(tmp_path / device, "proposals").score] for device in ("cuda", "cpu"))
     np.testing.assert_allclose(*best, atol=1e-5)

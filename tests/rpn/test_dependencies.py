@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from rpnprep.errors import RpnprepError
+from rpnprep.api.request import JobRequest
+from rpnprep.errors import RpnprepError, UsageError
+from rpnprep.planner.plan import make_plan
 from rpnprep.rpn.models import running
 from tests.rpn.modelling import LOGITS, noise_data
-from tests.running import command, results, run
+from tests.running import command, manifest, results, run
 
 NETWORK = """
 import glob, json, os, pathlib, numpy as np, safetensors, safetensors.numpy
@@ -86,6 +88,16 @@ WAYS = {
         "G",
         lambda n: n == 2 and Path("best").write_text("x"),
     ),
+    "a file mapped for update": (
+        "G = int(np.memmap('w.bin', 'u1')[0])",
+        "G",
+        lambda n: Path("w.bin").write_bytes(bytes([n])),
+    ),
+    "a file that it fetches on first use": (
+        "os.path.exists('w') or pathlib.Path('w').write_text('1'); G = json.load(open('w'))",
+        "G",
+        lambda n: n == 2 and Path("w").write_text("2"),
+    ),
     "a variable": ("G = float(os.getenv('MODEL_GAIN'))", "G", lambda n: os.environ.update(MODEL_GAIN=str(n))),
 }
 
@@ -99,13 +111,22 @@ def test_a_change_to_anything_that_it_loads_is_seen(way, monkeypatch):
     rerun()
     running._unload()
     loads = Path("log").read_text()
-    assert (rerun().work, Path("log").read_text()) == ([], loads)
+    assert (rerun().redone, Path("log").read_text()) == ([], loads)
 
     set_gain(2)
     assert rerun().rpn_rows == 6
     Path("plain.py").write_text(NETWORK.format(loading="", gain=2))
     rerun("plain:net", "../expected")
     assert results("../out") == results("../expected")
+
+
+def test_a_variable_that_is_forgotten_does_not_cost_the_proposals(monkeypatch):
+    Path("model.py").write_text(NETWORK.format(loading="G = float(os.getenv('MODEL_GAIN', 1))", gain="G"))
+    monkeypatch.setenv("MODEL_GAIN", "2")
+    rerun()
+    monkeypatch.delenv("MODEL_GAIN")
+    with pytest.raises(UsageError, match="MODEL_GAIN, which the model reads, is no longer set"):
+        rerun()
 
 
 def test_packages_with_the_same_init_file_are_different_models():
@@ -132,17 +153,17 @@ def test_an_installed_package_that_the_model_imports_counts(tmp_path):
 def test_a_moved_project_and_a_new_neighbour_change_nothing(monkeypatch):
     Path("helper.py").write_text("GAIN = 1")
     Path("model.py").write_text(NETWORK.format(loading="from helper import GAIN", gain="GAIN"))
-    names = [name for name in rerun().manifest.rpn_dependencies if name.startswith("file:")]
+    names = [name for name in manifest(rerun()).rpn_dependencies if name.startswith("file:")]
     assert sorted(map(os.path.basename, names)) == ["helper.py", "model.py"]
     Path("notes.py").write_text("# not imported")
     monkeypatch.chdir(shutil.copytree(".", "../moved"))
-    assert rerun().work == []
+    assert rerun().redone == []
 
 
 def test_a_worker_refuses_a_file_that_changed_since_the_run_began():
     Path("helper.py").write_text("GAIN = 1")
     Path("model.py").write_text(NETWORK.format(loading="from helper import GAIN", gain="GAIN"))
-    source = rerun().recipe.source
+    source = make_plan(JobRequest(rerun().output, {}).resolve()[0]).resolved.source
     Path("helper.py").write_text("GAIN = 2")
     running._unload()
     with pytest.raises(RpnprepError, match=r"helper\.py differs"):

@@ -5,7 +5,7 @@ import pytest
 
 import rpnprep
 from rpnprep.store.location import Location
-from rpnprep.store.verify import verify
+from rpnprep.store.verify import find_faults
 from tests.running import results, table
 from tests.workspace import Workspace
 
@@ -73,7 +73,7 @@ def test_a_bad_map(tmp_path, cli, spoil, kind, saying):
         3,
     ]
     assert [record.has_proposals for record in rpnprep.open(space.out)] == [True, True, True, False]
-    assert verify(Location(space.out)) == []
+    assert find_faults(Location(space.out)) == []
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import rpnprep
 from rpnprep.errors import UsageError
 from rpnprep.rpn.models import onnx_file
 from tests.rpn.modelling import LOGITS, choose, noise_data
-from tests.running import results, run
+from tests.running import manifest, results, run
 
 CHANNELS = {"scores": 9, "deltas": 36}
 
@@ -42,7 +42,7 @@ def data(tmp_path):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(TensorProto.FLOAT, 1e-5), (TensorProto.FLOAT16, 1e-2)])
 def test_the_best_proposal_has_the_graphs_best_score(data, tmp_path, dtype, tolerance):
-    job = run(data, tmp_path / "out", save(tmp_path / "a.onnx", dtype=dtype)).recipe.job
+    job = manifest(run(data, tmp_path / "out", save(tmp_path / "a.onnx", dtype=dtype))).job
     for record in rpnprep.open(tmp_path / "out"):
         ((rows, cols, _),) = record.grid_shapes
         picture = (record.image()[: 16 * rows, : 16 * cols] - np.array(job.rpn.mean)) / job.rpn.std

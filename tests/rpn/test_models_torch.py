@@ -16,7 +16,7 @@ from rpnprep.datasets.sample import draw_sample
 from rpnprep.errors import UsageError
 from tests.host_cuda.arrays import wrap
 from tests.rpn.modelling import LOGITS, choose, noise_data
-from tests.running import command, results, run, tables
+from tests.running import command, manifest, results, run, tables
 
 pytestmark = pytest.mark.full
 
@@ -277,11 +277,11 @@ def test_weights_that_a_module_loads_by_itself_are_watched(torch, own_module, lo
     for _ in range(2):
         conv = torch.nn.Conv2d(3, 45, 16, 16)
         torch.jit.script(conv).save("own") if "jit" in loading else torch.save(conv.state_dict(), "own")
-        plan = run("noise", "out", settings)
-        assert (plan.rpn_rows, run("noise", "out", settings).work) == (6, [])
+        result = run("noise", "out", settings)
+        assert (result.rpn_rows, run("noise", "out", settings).redone) == (6, [])
     loaded = {
         Path(name).name
-        for name, digest in plan.manifest.rpn_dependencies.items()
+        for name, digest in manifest(result).rpn_dependencies.items()
         if "file:" in name and digest
     }
     assert loaded == {"torch_rpn.py", "own"}

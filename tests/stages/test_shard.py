@@ -1,7 +1,7 @@
 import pytest
 
-from rpnprep.config import preset_names
 from rpnprep.kernels import kernels_for
+from rpnprep.presets import preset_names
 from tests.running import table, tables
 from tests.workspace import Workspace
 
@@ -51,7 +51,7 @@ def test_a_shard_that_raises_fails_alone_and_is_not_tried_again(space, cli, monk
         True,
     )
     assert "Traceback (most recent call last)" in text and ", in faulty" in text
-    assert len(space.run().work) == 1
+    assert len(space.run().redone) == 1
     assert tables(space.out) == space.fresh()
 
 

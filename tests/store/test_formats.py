@@ -19,10 +19,10 @@ from rpnprep.rpn.models.running import ModelSource
 from rpnprep.store.location import Location
 from rpnprep.store.manifest import Manifest
 from rpnprep.store.tables import TABLES
-from rpnprep.store.verify import verify
+from rpnprep.store.verify import find_faults
 from tests.datasets.builders import coco, write
 from tests.executor.processes import isolated
-from tests.running import run, table
+from tests.running import manifest, run, table
 from tests.store.reading_digests import digests
 
 FORMAT_1 = Path(__file__).parent / "format_1"
@@ -33,7 +33,7 @@ EXPECTED = json.loads((FORMAT_1 / "digests.json").read_text())
 def old(tmp_path, monkeypatch):
     """The output, with the six pictures that stood for the sample when it was made."""
     sample = shutil.copytree(FORMAT_1 / "sample", tmp_path / "sample")
-    monkeypatch.setattr("rpnprep.datasets.opening.cached_sample", lambda format: sample)
+    monkeypatch.setattr("rpnprep.datasets.open.cached_sample", lambda format: sample)
     return shutil.copytree(FORMAT_1 / "output", tmp_path / "out")
 
 
@@ -43,7 +43,7 @@ def no_model(monkeypatch):
 
 
 def test_format_1_opens_unchanged(old, cli, tmp_path):
-    assert (digests(old), verify(Location(old))) == (EXPECTED, [])
+    assert (digests(old), find_faults(Location(old))) == (EXPECTED, [])
     assert rpnprep.open(old, data_root=tmp_path / "sample")[0].image().shape[0] == 600
     assert cli("report", old, "--data", tmp_path / "sample", "--to", tmp_path / "report.html")[0] == 0
     assert "it has format 1" in cli("status", old)[1]
@@ -66,7 +66,7 @@ def test_a_rerun_brings_format_1_up_to_date_without_the_model(old, cli, no_model
     assert (status, "0 new, of 12" in text) == (0, True), text
     manifest = Manifest.require(Location(old))
     assert (manifest.format_version, manifest.version) == (2, rpnprep.__version__)
-    assert (digests(old), verify(Location(old))) == (EXPECTED, [])
+    assert (digests(old), find_faults(Location(old))) == (EXPECTED, [])
     assert "Every shard is up to date" in cli("run", old)[1]
 
 
@@ -110,7 +110,7 @@ def test_an_upgrade_survives_a_kill_at_any_point(old, cli, no_model, every):
         for name in "images", "proposals":
             assert not pd.read_parquet(old / name).duplicated(["image_id", "flipped"]).any()
         assert cli("run", old)[0] == 0
-        assert (digests(old), verify(Location(old))) == (EXPECTED, []), point
+        assert (digests(old), find_faults(Location(old))) == (EXPECTED, []), point
     assert point >= 30
 
 
@@ -134,12 +134,12 @@ def test_objects_keep_their_sources_ids(tmp_path):
         {},
     ]
     write(tmp_path / "coco", {"train.json": coco(*objects, categories=[(90, "dog"), (1, "cat")])})
-    plan = run(tmp_path / "coco", tmp_path / "out", {"data.format": "coco"})
+    result = run(tmp_path / "coco", tmp_path / "out", {"data.format": "coco"})
     for source in table(tmp_path / "out", "images").iloc[1], rpnprep.open(tmp_path / "out")[1]:
         assert source.gt_id.tolist() == ["900100448263", "a-7", "4"]
         assert (source.gt_category_id.tolist(), source.gt_class.tolist()) == (["90", "1", "1"], [2, 1, 1])
         assert source.gt_area.tolist() == [12.5, 900, 900]
-    assert plan.manifest.category_ids == ("1", "90")
+    assert manifest(result).category_ids == ("1", "90")
 
 
 @pytest.mark.parametrize("format", ["voc", "kitti", "yolo"])

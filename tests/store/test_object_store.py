@@ -90,7 +90,7 @@ def test_output_resume_and_repair(endpoint, tmp_path, cli):
     assert (status, "Wrote 15 of" in text, "not-a-secret" in text) == (0, False, False)
     assert b"not-a-secret" not in location.read("_rpnprep/manifest.json")
     assert downloaded(uri, tmp_path / "resumed") == expected
-    assert space.run(out=uri).work == []
+    assert space.run(out=uri).redone == []
     frame = pd.read_parquet(location.path("proposals"), filesystem=location.filesystem)
     assert len(frame.drop_duplicates(KEY)) == len(rpnprep.open(uri)) == 120
     assert len(rpnprep.open(uri).get("0100").roi_sample(2).rois) == 24

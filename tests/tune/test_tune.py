@@ -3,15 +3,16 @@ import json
 import numpy as np
 import pytest
 
-from rpnprep.config import load_job, make_job, preset_names
+from rpnprep.config import load_job, make_job
 from rpnprep.datasets import open_dataset, resolve_classes
 from rpnprep.errors import UsageError
+from rpnprep.presets import preset_names
 from rpnprep.tune import search, tuning
 from rpnprep.tune.kmeans import centered_ious, cluster_shapes
-from rpnprep.tune.targets import read_targets
+from rpnprep.tune.objects import read_objects
 from tests.datasets.builders import thing, write, xml
 from tests.report.outputs import figures, invoke, write_crowds
-from tests.running import run, table
+from tests.running import manifest, run, table
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +46,9 @@ def stored_best_ious(out, job, image_ids=None):
     ],
 )
 def test_the_search_sees_the_ious_that_a_run_stores(data, tmp_path, settings):
-    job = run(data, tmp_path, settings).recipe.job
+    job = manifest(run(data, tmp_path, settings)).job
     dataset = open_dataset(job.data)
-    targets, _ = read_targets(job, dataset, dataset.entries, resolve_classes(dataset, job.data))
+    targets, _ = read_objects(job, dataset, dataset.entries, resolve_classes(dataset, job.data))
     assert targets.best_ious(job).tolist() == stored_best_ious(tmp_path, job).tolist()
 
 
@@ -63,7 +64,7 @@ def test_pasted_settings_reproduce_the_figures(data, tmp_path, short_search, hea
     for name, candidate in report["candidates"].items():
         file.write_text(f"{head}\n{candidate['toml']}")
         pasted = {key: value for key, value in load_job(str(file)).dotted().items() if value is not None}
-        job = run(data, tmp_path / name, pasted | {"run.device": "cpu"}).recipe.job
+        job = manifest(run(data, tmp_path / name, pasted | {"run.device": "cpu"})).job
         counts.add(tuple(table(tmp_path / name, "anchor_targets").num_anchors))
         for part, image_ids in ("held_out", report["held_out_ids"]), ("all_images", None):
             best = stored_best_ious(tmp_path / name, job, image_ids)

@@ -12,6 +12,7 @@ from rpnprep.cli import check, download, export, report, run, show, status, tune
 from rpnprep.cli.console import complain
 from rpnprep.cli.logs import log, with_verbose
 from rpnprep.errors import RpnprepError
+from rpnprep.support.allocator import keep_freed_memory
 
 app = typer.Typer(
     help="Precompute Faster R-CNN's anchor targets, proposals and RoI targets into Parquet.",
@@ -36,6 +37,7 @@ for command in (
 
 def main() -> None:
     atexit.register(gc.freeze)  # Python's last search for garbage would be a tenth of a short run
+    keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does with what its encoding lacks
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # it then acts as Ctrl-C does

@@ -2,8 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from dataclasses import is_dataclass
 from itertools import groupby
 from typing import Any
 
@@ -16,8 +16,19 @@ def complain(line: str) -> None:
     print(_printable(line), file=sys.stderr, flush=True)
 
 
-def emit(report: Any) -> None:
-    print(json.dumps(report, indent=2))
+def emit(result: Any) -> None:
+    print(json.dumps(jsonable(result), indent=2))
+
+
+def jsonable(value: Any) -> Any:
+    """Data classes and named tuples become objects."""
+    if is_dataclass(value):
+        value = vars(value)
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: jsonable(each) for key, each in value.items()}
+    return list(map(jsonable, value)) if isinstance(value, list | tuple) else value
 
 
 def _printable(line: str) -> str:
@@ -30,18 +41,3 @@ def as_ranges(numbers: Iterable[int]) -> str:
         [n for _, n in run] for _, run in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
     )
     return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
-
-
-@contextmanager
-def progress(total: int, shown: bool = True) -> Iterator[Callable[[int], None]]:
-    """A bar over `total` images, on a terminal only. Gives the function that advances it."""
-    if not (shown and total and sys.stderr.isatty()):
-        yield lambda images: None
-        return
-    from rich import progress as bars
-    from rich.console import Console
-
-    columns = bars.BarColumn(), bars.MofNCompleteColumn(), "images", bars.TimeRemainingColumn()
-    with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=total)
-        yield lambda images: bar.advance(task, images)

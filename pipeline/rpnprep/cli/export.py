@@ -5,27 +5,24 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from rpnprep import api
 from rpnprep.cli import options
 from rpnprep.cli.console import say
-from rpnprep.cli.report import DataRoot, ShortSide
-from rpnprep.wording import counted
+from rpnprep.support.wording import counted
 
 
 def export(
     out: options.OutputName,
     format: Annotated[Literal["detectron2", "mmdet"], Option(help="Whose proposal file to write.")],
     to: Annotated[Path | None, Option(metavar="FILE", help="Default: proposals-FORMAT.pkl.")] = None,
-    short_side: ShortSide = None,
-    data: DataRoot = None,
+    short_side: options.ShortSide = None,
+    data: options.DataRoot = None,
 ) -> None:
     """Write the proposals as Detectron2's or MMDetection's proposal file."""
-    from rpnprep.export import export_proposals
-    from rpnprep.reader import Reader
-
-    file = to or Path(f"proposals-{format}.pkl")
-    images, empty, left_out = export_proposals(Reader(out, data), format, file, short_side)
-    say(f"Wrote the proposals of {counted(images, 'image')} to {file}")
-    if empty:
-        say(f"{counted(empty, 'image')} had been rejected, and got an empty list; see the problems table")
-    if left_out:
-        say(f"Left out {counted(left_out, 'image')} with no picture's name to be keyed by")
+    result = api.export(out, format, to, short_side=short_side, data=data)
+    say(f"Wrote the proposals of {counted(result.images, 'image')} to {result.file}")
+    if result.empty:
+        empty = counted(result.empty, "image")
+        say(f"{empty} had been rejected, and got an empty list; see the problems table")
+    if result.left_out:
+        say(f"Left out {counted(result.left_out, 'image')} with no picture's name to be keyed by")

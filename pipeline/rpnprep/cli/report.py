@@ -1,53 +1,38 @@
 """`rpnprep report`"""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from rpnprep import api
 from rpnprep.cli import options
 from rpnprep.cli.console import emit, say
-from rpnprep.wording import counted
+from rpnprep.support.wording import counted
 
 if TYPE_CHECKING:
     from rpnprep.config import Job
     from rpnprep.report.figures import Figures
     from rpnprep.report.findings import Finding
 
-ShortSide = Annotated[int | None, Option(metavar="N", help="Which scale. Default: the largest stored.")]
-DataRoot = Annotated[str | None, Option(metavar="DIR", help="The data set, if it has moved since the run.")]
-
 
 def report(
     out: options.OutputName,
     to: Annotated[Path | None, Option(metavar="FILE", help="Default: report-NAME.html.")] = None,
-    short_side: ShortSide = None,
-    data: DataRoot = None,
+    short_side: options.ShortSide = None,
+    data: options.DataRoot = None,
     as_json: options.Json = False,
 ) -> None:
     """Say how well the anchors and proposals fit the objects, and write one HTML page."""
-    from rpnprep.reader import Reader
-    from rpnprep.report.figures import make_figures
-    from rpnprep.report.findings import make_findings
-    from rpnprep.report.page import render_page
-    from rpnprep.report.survey import Survey
-    from rpnprep.saving import check_destination, safe_name, save
-    from rpnprep.store.location import Location
-    from rpnprep.store.manifest import Manifest
+    from rpnprep.report.writing import write_report
 
-    reader, location = Reader(out, data), Location(out)  # the reader refuses what is unfinished or mixed
-    file = to or Path(f"report-{safe_name(Path(location.root).name)}.html")
-    check_destination(file)
-    survey = Survey(location, Manifest.require(location), reader.job.image.stored_side(short_side))
-    figures = make_figures(survey)
-    findings = make_findings(survey, figures)
-    save(render_page(survey, figures, findings, reader), file)
+    reader = api.open(out, data)
+    page, findings, figures = write_report(reader, to, short_side)
     if as_json:
-        emit({"page": str(file), "findings": [each._asdict() for each in findings]} | asdict(figures))
+        emit({"page": str(page), "findings": findings} | vars(figures))
     else:
         _summarize(figures, findings, reader.job)
-        say(f"Wrote {file}")
+        say(f"Wrote {page}")
 
 
 def _summarize(figures: "Figures", findings: list["Finding"], job: "Job") -> None:
@@ -74,5 +59,5 @@ def _summarize(figures: "Figures", findings: list["Finding"], job: "Job") -> Non
             f"Recall, paired one to one with up to {counted(found.counts[-1], 'proposal')}: "
             f"{found.recall[-1][0]:.3f} at IoU 0.5; average {found.average_recall[-1]:.3f}"
         )
-    problems = (f"{counted(group['count'], group['action'])} ({group['kind']})" for group in figures.problems)
+    problems = (f"{counted(group.count, group.action)} ({group.kind})" for group in figures.problems)
     say(f"Problems: {', '.join(problems) or 'none'}")

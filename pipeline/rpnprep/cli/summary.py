@@ -1,127 +1,88 @@
-"""What a run says before it starts, and when it is over."""
+"""What a command says as it goes, and what a run says when it is over."""
 
-from collections import Counter
-from typing import Any
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 
+from rpnprep.api.progress import progress_bar
+from rpnprep.api.results import Event, JobInputs, Listener, RunResult, Started, Status
 from rpnprep.cli.console import as_ranges, complain, say
 from rpnprep.cli.problems import show_problems
-from rpnprep.config import Job
-from rpnprep.datasets import Dataset
-from rpnprep.executor.run import Outcome
-from rpnprep.planner.forecast import MEASURES
-from rpnprep.planner.plan import Plan
-from rpnprep.problems import Problem, ProblemTally
-from rpnprep.rpn.resolve import Choice
-from rpnprep.store import files
-from rpnprep.wording import counted
+from rpnprep.support.wording import counted
 
-EXAMPLES = 10  # problems of one kind, or failed shards, that a run lists
+CAUSES_LISTED = 10  # of failed shards
+REMOVED = {"proposals": "rows of proposals"}
 
 
-def introduce(job: Job, dataset: Dataset, choice: Choice) -> None:
-    size = f"{counted(len(dataset.entries), 'image')}, preset {job.preset}"
-    if dataset.is_sample:
-        say(f"No data was given, so this is the built-in {dataset.format} sample: {size}")
+@contextmanager
+def narration(as_json: bool) -> Iterator[Listener]:
+    """Under --json nothing else may reach stdout, where Ray and models print too."""
+    if as_json:
+        with redirect_stdout(sys.stderr):
+            yield lambda event: None
+        return
+
+    def on_event(event: Event) -> None:
+        if isinstance(event, JobInputs):
+            introduce(event)
+        elif isinstance(event, Status):
+            introduce(event.inputs, event.class_changes)
+            if not (event.stale or event.emptied or event.dropped_tables):
+                say("Every shard is up to date")
+        elif isinstance(event, Started):
+            say(f"Computing {event.shards:,} of {counted(event.total_shards, 'shard')} {event.where}")
+        else:
+            advance(event)
+
+    with progress_bar(sys.stderr.isatty()) as advance:
+        yield on_event
+
+
+def introduce(inputs: JobInputs, class_changes: list[str] | None = None) -> None:
+    size = f"{counted(inputs.images, 'image')}, preset {inputs.preset}"
+    if inputs.is_sample:
+        say(f"No data was given, so this is the built-in {inputs.format} sample: {size}")
     else:
-        say(f"Data: {dataset.root}, {dataset.format} {'+'.join(dataset.splits)}, {size}")
-    say(f"RPN: {choice.source.name}" if choice.source else f"Anchor targets only, because {choice.why_none}")
-
-
-def show_class_changes(plan: Plan) -> None:
-    for change in plan.class_changes:
+        say(f"Data: {inputs.data}, {inputs.format} {'+'.join(inputs.splits)}, {size}")
+    say(f"RPN: {inputs.rpn}" if inputs.rpn else f"Anchor targets only, because {inputs.why_no_rpn}")
+    for change in class_changes or ():
         say(f"Classes: {change}")
 
 
-def stored_problems(plan: Plan) -> ProblemTally:
-    """Those of the whole output, not just of this run: an unmended rejection fails every run alike."""
-    tally = ProblemTally(plan.recipe.job.data.accept, EXAMPLES)
-    for state in plan.shards:
-        for stage, counts in state.counts.items():
-            if counts["problems"] and stage not in state.stale:
-                table = files.ShardFile(plan.location, files.problems_file(stage, state.number)).read()
-                tally.add(Problem(**row) for row in table.to_pylist())
-    return tally
-
-
-def summarize(plan: Plan, outcome: Outcome, problems: ProblemTally, seconds: float) -> dict[str, Any]:
-    totals: dict[str, Counter[str]] = {stage: Counter() for stage in plan.manifest.stages}
-    for state in plan.shards:
-        for stage in state.counts.keys() - state.stale.keys():
-            size = state.receipts[files.table_file(stage, state.number)].size
-            totals[stage].update(state.counts[stage], bytes=size)
-    found = totals.get("proposals", Counter())
-    return {
-        "output": plan.location.label,
-        "state": outcome.state,
-        "ran": _ran(outcome),
-        "shards": len(plan.shards),
-        "redone": [state.number for state in plan.work if not state.stale],
-        "failed": [{"shard": number, **each._asdict()} for number, each in sorted(outcome.failures.items())],
-        "images": totals["images"]["images"],
-        "objects": totals["images"]["objects"],
-        "tables": {
-            stage: {"rows": total["rows"], "bytes": total["bytes"]} for stage, total in totals.items()
-        },
-        "rpn": plan.manifest.rpn,
-        "rpn_rows": outcome.rpn_rows,
-        "removed": {measure: outcome.removed[measure] for measure in MEASURES},
-        "class_changes": plan.class_changes,
-        "recall": {
-            iou: found[f"found at {iou}"] / found["sought"] for iou in ("0.5", "0.7") if found["sought"]
-        },
-        "problems": problems.report(),
-        "stage_seconds": dict(outcome.seconds),
-        "seconds": seconds,
-    }
-
-
-def _ran(outcome: Outcome) -> dict[str, Any] | None:
-    """The workers that were asked for, and the devices that did the work."""
-    if (asked := outcome.placement) is None:
-        return None
-    return {
-        "device": "cuda" if any(kernels != "cpu" for kernels, _ in outcome.devices) else "cpu",
-        "workers": asked.gpu_workers or asked.cpu_workers,
-        "gpus": asked.gpus,
-        "cpu_workers": asked.cpu_workers if asked.gpu_workers else 0,
-        "devices": [
-            {"kernels": kernels, "rpn": rpn, "shards": shards}
-            for (kernels, rpn), shards in outcome.devices.most_common()
-        ],
-    }
-
-
-def show_summary(summary: dict[str, Any], problems: ProblemTally) -> None:
+def show_summary(result: RunResult) -> None:
     say(f"{'':<15}{'rows':>12}{'bytes':>16}{'worker seconds':>16}")
-    for name in *summary["tables"], "writing":
-        table, seconds = summary["tables"].get(name), summary["stage_seconds"].get(name)
-        sizes = f"{table['rows']:>12,}{table['bytes']:>16,}" if table else " " * 28
+    for name in *result.tables, "writing":
+        table = result.tables.get(name)
+        seconds = result.stage_seconds.get(name)
+        sizes = f"{table.rows:>12,}{table.bytes:>16,}" if table else " " * 28
         if table or seconds:
             say(f"{name:<15}{sizes}{f'{seconds:.2f}' if seconds else '-':>16}")
-    for used in summary["ran"]["devices"] if summary["ran"] else ():
-        rpn = f", RPN on {used['rpn']}" if used["rpn"] else ""
-        say(f"{counted(used['shards'], 'shard')}: kernels on {used['kernels']}{rpn}")
-    if summary["ran"] and "proposals" in summary["tables"]:
-        say(f"Rows of proposals: {summary['rpn_rows']:,} new, of {summary['tables']['proposals']['rows']:,}")
-    if removed := [f"{MEASURES[key]}: {count:,}" for key, count in summary["removed"].items() if count]:
+    for used in result.ran.devices if result.ran else ():
+        rpn = f", RPN on {used.rpn}" if used.rpn else ""
+        say(f"{counted(used.shards, 'shard')}: kernels on {used.kernels}{rpn}")
+    if result.ran and "proposals" in result.tables:
+        say(f"Rows of proposals: {result.rpn_rows:,} new, of {result.tables['proposals'].rows:,}")
+    if removed := [f"{REMOVED.get(key, key)}: {count:,}" for key, count in result.removed.items() if count]:
         say(f"Removed {'; '.join(removed)}")
-    if summary["recall"]:
-        recalls = ", ".join(f"{share:.3f} at IoU {iou}" for iou, share in summary["recall"].items())
-        say(f"Recall of non-difficult objects by {summary['rpn']}: {recalls}")
-    show_problems(problems, most_notes=1)
+    if result.recall:
+        recalls = ", ".join(f"{share:.3f} at IoU {iou}" for iou, share in result.recall.items())
+        say(f"Recall of non-difficult objects by {result.rpn}: {recalls}")
+    show_problems(result.problems, most_notes=1)
+    _show_failures(result)
+    state = "" if result.state == "complete" else f", and is {result.state}"
+    say(
+        f"{result.output} holds {counted(result.images, 'image')} and "
+        f"{counted(result.objects, 'object')}{state}. "
+        f"Wrote {len(result.redone):,} of {counted(result.shards, 'shard')} in {result.seconds:.1f} s."
+    )
 
+
+def _show_failures(result: RunResult) -> None:
     by_cause: dict[str, list[int]] = {}
-    for failure in summary["failed"]:
-        by_cause.setdefault(failure["cause"], []).append(failure["shard"])
-    tracebacks = {failure["cause"]: failure["traceback"] or "" for failure in summary["failed"]}
-    for cause, numbers in list(by_cause.items())[:EXAMPLES]:
+    for failure in result.failed:
+        by_cause.setdefault(failure.cause, []).append(failure.shard)
+    tracebacks = {failure.cause: failure.traceback or "" for failure in result.failed}
+    for cause, numbers in list(by_cause.items())[:CAUSES_LISTED]:
         for line in tracebacks[cause].splitlines():
             complain(line)
         complain(f"error: shard {as_ranges(numbers)} failed: {cause}")
-    state = "" if summary["state"] == "complete" else f", and is {summary['state']}"
-    say(
-        f"{summary['output']} holds {counted(summary['images'], 'image')} and "
-        f"{counted(summary['objects'], 'object')}{state}. "
-        f"Wrote {len(summary['redone']):,} of {counted(summary['shards'], 'shard')} "
-        f"in {summary['seconds']:.1f} s."
-    )

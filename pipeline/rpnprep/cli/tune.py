@@ -8,8 +8,7 @@ from rpnprep.cli import options
 from rpnprep.cli.console import emit, say
 from rpnprep.cli.problems import show_problems
 from rpnprep.errors import UsageError
-from rpnprep.problems import ProblemTally
-from rpnprep.wording import counted
+from rpnprep.support.wording import counted
 
 if TYPE_CHECKING:
     from rpnprep.config import Job
@@ -31,7 +30,7 @@ def tune(
 
     if not 0 < iou < 1:
         raise UsageError(f"--iou takes a number between 0 and 1, not {iou}")
-    settings = options.job_from(job, assignments, data=data, split=split, preset=preset)
+    settings, _ = options.request(job, assignments, data=data, split=split, preset=preset).resolve()
     dataset = open_dataset(settings.data)
     if not as_json:
         name = f"the built-in {dataset.format} sample" if dataset.is_sample else str(dataset.root)
@@ -39,16 +38,14 @@ def tune(
         say(f"Tuning the anchors of preset {settings.preset} for {name}, split {splits}, {images}")
 
     tuning = tune_anchors(settings, dataset, iou)
-    rejections = ProblemTally(settings.data.accept, 3)
-    rejections.add(problem for problem in tuning.problems if problem.action == "rejection")
     if as_json:
-        emit(_report(tuning) | {"target_iou": iou, "problems": rejections.report()})
+        emit(_report(tuning) | {"target_iou": iou})
     else:
-        if rejections.counts:
-            show_problems(rejections, None)
+        if tuning.problems:
+            show_problems(tuning.problems, None)
         _show_scores(tuning, settings, iou, len(dataset.entries))
         _advise(tuning)
-    raise Exit(1 if rejections.unaccepted else 0)
+    raise Exit(1 if any(group.unaccepted for group in tuning.problems) else 0)
 
 
 def _report(tuning: "Tuning") -> dict[str, Any]:

@@ -1,5 +1,5 @@
-"""What a job is: validated settings, the presets that fill them in, and job files."""
+"""A job: a preset's settings, with what to read, where proposals come from, and where to run and write."""
 
-from rpnprep.config.job import Job, load_job, make_job, preset_names
+from rpnprep.config.job import Job, load_job, make_job
 
-__all__ = ["Job", "load_job", "make_job", "preset_names"]
+__all__ = ["Job", "load_job", "make_job"]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from rpnprep.config.section import OneOrMany, Section
+from rpnprep.presets.section import OneOrMany, Section
 
 Format = Literal["voc", "coco", "kitti", "yolo"]
 

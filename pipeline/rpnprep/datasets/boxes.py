@@ -1,8 +1,8 @@
 """One box, from its format's units into the record's frame."""
 
 from rpnprep.datasets.frame import Finding, Frame
-from rpnprep.datasets.record import Box, Label
-from rpnprep.problems import Action
+from rpnprep.datasets.problems import Action
+from rpnprep.datasets.types import Box, Label
 
 # An overhang within this share of a side is the rounding of a file's decimals, and is no repair.
 ROUNDING = 2e-6

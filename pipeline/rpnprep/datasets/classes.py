@@ -9,18 +9,14 @@ from contextlib import suppress
 from functools import partial
 
 from rpnprep.config.inputs import Data, class_key
-from rpnprep.datasets.files import files_by_stem, join
+from rpnprep.datasets.filesystem import files_by_stem, join
 from rpnprep.datasets.formats import load_format
-from rpnprep.datasets.inputs import read_annotation
-from rpnprep.datasets.record import Dataset, Entry
+from rpnprep.datasets.image_files import read_annotation
+from rpnprep.datasets.types import ClassSearch, Dataset, Entry
 from rpnprep.errors import Rejection
-from rpnprep.limits import MAX_NAME_LENGTH
-from rpnprep.memo import Memo, signature
+from rpnprep.support.limits import MAX_NAME_LENGTH
+from rpnprep.support.memo import Memo, signature
 
-VOC_CLASSES = (
-    *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
-    *("dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
-)
 NAME_GROUPS = 16
 DONTCARE_KEY = "dontcare"
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -30,11 +26,11 @@ def resolve_classes(dataset: Dataset, data: Data, memo: Memo | None = None) -> t
     """The class names, without the background. They depend on the job and the data, never on earlier runs."""
     if data.classes is not None:
         return data.classes
-    if dataset.classes is not None:
-        return distinct_names(dataset.classes)
-    names = _names_in_every_split(dataset, memo or Memo())
-    if dataset.format == "voc" and set(names) <= set(VOC_CLASSES):
-        return VOC_CLASSES
+    if (search := dataset.class_search) is None:
+        return distinct_names(dataset.classes or ())
+    names = _names_in_every_split(dataset, search, memo or Memo())
+    if search.usual_classes and set(names) <= set(search.usual_classes):
+        return search.usual_classes
     return distinct_names(names)
 
 
@@ -66,28 +62,26 @@ def distinct_names(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(spellings.values())
 
 
-def _names_in_every_split(dataset: Dataset, memo: Memo) -> list[str]:
+def _names_in_every_split(dataset: Dataset, search: ClassSearch, memo: Memo) -> list[str]:
     """Sorted. Files are remembered in groups, so that an edit costs the reading of a few."""
-    suffix, groups = ".xml" if dataset.format == "voc" else ".txt", defaultdict(list)
-    for folder in dataset.annotation_folders:
-        for stem, ending in files_by_stem(dataset.root, folder, (suffix,)).items():
+    groups = defaultdict(list)
+    for folder in search.folders:
+        for stem, ending in files_by_stem(dataset.root, folder, (search.suffix,)).items():
             groups[zlib.crc32(os.fsencode(stem)) % NAME_GROUPS].append(join(folder, stem + ending))
     names: set[str] = set()
     for number, files in groups.items():
         signed = signature(f"{dataset.root}/{file}" for file in sorted(files))
-        names.update(memo.get(f"class names {number}", signed, partial(_names_in, dataset, files)))
+        names.update(memo.get(f"class names {number}", signed, partial(_names_in, dataset, search, files)))
     return sorted(names)
 
 
-def _names_in(dataset: Dataset, files: Iterable[str]) -> list[str]:
+def _names_in(dataset: Dataset, search: ClassSearch, files: Iterable[str]) -> list[str]:
     """The class names in these files, as keys, so that no one file's spelling decides."""
-    if dataset.format == "voc":
-        from rpnprep.datasets.formats.voc import names_only
     parse = load_format(dataset.format).parse
     seen: set[str] = set()
     for file in files:
         content, _ = read_annotation(dataset.root, Entry("", file, None))
-        if dataset.format == "voc" and names_only(content, seen):
+        if search.has_only and search.has_only(content, seen):
             continue
         try:
             seen |= {label.name for label in parse(content, b"").labels if check_name(label.name)}

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from rpnprep.config import Job
-from rpnprep.datasets.inputs import Input
+from rpnprep.datasets.image_files import ImageFiles
 from rpnprep.datasets.pictures import Header
+from rpnprep.datasets.problems import Action
 from rpnprep.errors import Rejection
-from rpnprep.limits import MAX_IMAGE_SIDE
-from rpnprep.problems import Action
+from rpnprep.support.limits import MAX_IMAGE_SIDE
 
 Finding = tuple[str, Action, str]  # a problem's kind, action and detail
 
@@ -18,18 +18,20 @@ class Frame(NamedTuple):
     orientation: int
 
 
-def choose_frame(size: tuple[float, float] | None, input: Input, job: Job, findings: list[Finding]) -> Frame:
+def choose_frame(
+    size: tuple[float, float] | None, files: ImageFiles, job: Job, findings: list[Finding]
+) -> Frame:
     """The frame for the annotated `size`. Adds notes and repairs to `findings`, or raises Rejection."""
     stated = _checked(*size) if size and all(size) else None
-    if not isinstance(input.header, Header):
-        cause = f"{input.picture}: {input.header}" if input.picture else "no picture was found"
+    if not isinstance(files.header, Header):
+        cause = f"{files.picture}: {files.header}" if files.picture else "no picture was found"
         if stated is None:
             raise Rejection("missing_size", f"the annotation gives no size, and {cause}")
-        if input.picture:
+        if files.picture:
             findings.append(("bad_picture", "note", cause))
         return Frame(*stated, 1)
 
-    frame = _oriented(input.header, stated, job.image.exif, findings)
+    frame = _oriented(files.header, stated, job.image.exif, findings)
     if stated is None and size is not None:
         detail = f"the annotation gives no size; took the picture's {frame.width} x {frame.height}"
         findings.append(("missing_size", "repair", detail))
@@ -37,7 +39,7 @@ def choose_frame(size: tuple[float, float] | None, input: Input, job: Job, findi
         trusted = job.data.trust_size
         both = (
             f"the annotation says {stated[0]} x {stated[1]}, "
-            f"but {input.picture} is {frame.width} x {frame.height}"
+            f"but {files.picture} is {frame.width} x {frame.height}"
         )
         if trusted == "neither":
             raise Rejection("size_mismatch", f"{both}; set data.trust_size to annotation or picture")

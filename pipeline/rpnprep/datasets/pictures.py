@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from rpnprep.datasets.files import open_regular
+from rpnprep.datasets.filesystem import open_regular
 from rpnprep.errors import Rejection, blame_input, is_machine_fault
 
 if TYPE_CHECKING:

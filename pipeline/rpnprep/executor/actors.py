@@ -44,7 +44,7 @@ class Actors:
         """A covered worker holds no cores, since those that stand in for it may have taken them all."""
         cores = self._placement.gpu_worker_cores if on_gpu else 1
         environment = {"OMP_NUM_THREADS": str(cores or FEEDING_CORES)}
-        if self._assignment.recipe.job.rpn.precision == "float32":
+        if self._assignment.resolved.job.rpn.precision == "float32":
             environment["NVIDIA_TF32_OVERRIDE"] = "0"  # cuDNN and cuBLAS obey it under any framework
         if self._hide_gpus and not on_gpu:
             environment["CUDA_VISIBLE_DEVICES"] = ""

@@ -15,7 +15,7 @@ class Dispatcher:
 
     def __init__(self, plan: Plan, stack: ExitStack) -> None:
         """Try the model, join the user's cluster if there is one, and choose the workers."""
-        settings = plan.recipe.job.run
+        settings = plan.resolved.job.run
         self._plan, self._address = plan, placement.cluster_address(settings)
         work = placement.measure(plan)
         if self._address is None:
@@ -23,7 +23,9 @@ class Dispatcher:
         else:
             stack.enter_context(cluster.existing_cluster(self._address))
             self.placement, to_beat = placement.place_on_cluster(plan, work, cluster.resources(work.shards))
-        self._assignment = Assignment(plan.recipe, plan.location, work.pictures > 0, work.takes_gpu, to_beat)
+        self._assignment = Assignment(
+            plan.resolved, plan.location, work.pictures > 0, work.takes_gpu, to_beat
+        )
 
     def start(self, stack: ExitStack) -> Iterator[Result]:
         """Return once a worker is ready. The shards are computed as the results are read."""

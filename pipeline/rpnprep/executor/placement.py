@@ -7,15 +7,13 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from rpnprep.config.job import Run
-from rpnprep.cores import usable_cores
 from rpnprep.errors import UsageError
 from rpnprep.kernels import cuda
 from rpnprep.planner.plan import Plan
-from rpnprep.wording import counted
+from rpnprep.stages.graph import STAGES
+from rpnprep.support.cores import usable_cores
+from rpnprep.support.wording import counted
 
-# One core's seconds for a row of each table, roughly, and the part of them that a GPU's kernels take over.
-ROW_SECONDS = {"images": 1e-4, "anchor_targets": 5e-5, "proposals": 2e-3, "roi_targets": 2e-4}
-KERNEL_SECONDS = {"proposals": 5e-4}
 RAY_SECONDS = 5.0  # to start and stop Ray
 GPU_SECONDS = 6.0  # a GPU must save each core this much to make up for starting CUDA and checking the card
 WORKERS_PER_GPU = 4  # one cannot keep it busy, as cores do the reading and writing
@@ -93,23 +91,24 @@ def check_device(settings: Run) -> None:
 
 def measure(plan: Plan) -> Workload:
     """If a model is to run, it is first loaded and tried here. Raises UsageError."""
-    variants = len(plan.recipe.job.image.variants)
+    variants = len(plan.resolved.job.image.variants)
     rows = {
         stage: variants * sum(len(state.entries) for state in plan.work if stage in state.stale)
-        for stage in ROW_SECONDS
+        for stage in STAGES
     }
-    cpu, kernel = (sum(rows[stage] * each[stage] for stage in each) for each in (ROW_SECONDS, KERNEL_SECONDS))
+    cpu = sum(rows[name] * stage.seconds for name, stage in STAGES.items())
+    kernel = sum(rows[name] * stage.gpu_seconds for name, stage in STAGES.items())
     work = Workload(len(plan.work), cpu, kernel)
-    if plan.recipe.model and plan.rpn_rows:
-        network = plan.recipe.model.prepare("cpu")
-        obstacle = "" if plan.recipe.job.run.device == "cpu" else network.gpu_obstacle()
+    if plan.resolved.model and plan.rpn_rows:
+        network = plan.resolved.model.prepare("cpu")
+        obstacle = "" if plan.resolved.job.run.device == "cpu" else network.gpu_obstacle()
         return work._replace(pictures=plan.rpn_rows, gpu_obstacle=obstacle, takes_gpu=network.on_gpu)
     return work
 
 
 def gpu_pays(plan: Plan, work: Workload, cpus: int) -> tuple[bool, float | None]:
     """Whether to ask for GPUs; and if only for speed's sake, a core's seconds a picture for them to beat."""
-    settings, model = plan.recipe.job.run, plan.recipe.model
+    settings, model = plan.resolved.job.run, plan.resolved.model
     if settings.device != "auto" or settings.workers or work.takes_gpu:
         return settings.device != "cpu", None
     per_picture = model.seconds_per_picture("cpu") if model and work.pictures else None
@@ -142,7 +141,7 @@ def place(settings: Run, resources: Resources, work: Workload) -> Placement:
 
 def place_locally(plan: Plan, work: Workload) -> tuple[Placement, float | None]:
     """Also gives `gpu_pays`' seconds to beat."""
-    settings = plan.recipe.job.run
+    settings = plan.resolved.job.run
     cpus, gpus, to_beat = 1 if settings.workers == 0 else usable_cores(), 0, None
     # In this order, so that a run which will not use the GPU does not wait for CuPy to load.
     if settings.device == "cuda" or (settings.device == "auto" and _has_cupy()):
@@ -163,7 +162,7 @@ def place_locally(plan: Plan, work: Workload) -> tuple[Placement, float | None]:
 
 def place_on_cluster(plan: Plan, work: Workload, resources: Resources) -> tuple[Placement, float | None]:
     """Like `place_locally`. Raises UsageError."""
-    settings = plan.recipe.job.run
+    settings = plan.resolved.job.run
     if settings.device == "cuda" and not resources.gpus:
         raise UsageError("--device cuda needs a GPU, and the cluster has none, nor an autoscaler to add one")
     wanted, to_beat = gpu_pays(plan, work, max(resources.cpus, 1)) if resources.gpus else (False, None)

@@ -17,7 +17,7 @@ from rpnprep.executor.actors import Actors, Member
 from rpnprep.executor.placement import Placement
 from rpnprep.executor.task import Failure, Result, Task
 from rpnprep.executor.worker import Assignment
-from rpnprep.wording import counted
+from rpnprep.support.wording import counted
 
 RETRIES = 3  # after a lost worker or node
 PATIENCE_SECONDS = 5.0  # after which a wait for a cluster's resources is shown, and CPU workers stand in
@@ -34,7 +34,7 @@ class Pool:
         self._assignment, self._placement = assignment, placement
         self._actors = Actors(assignment, placement, hide_gpus)
         self._members = self._actors.members
-        self._limit = assignment.recipe.job.run.workers or math.inf  # on shards under way
+        self._limit = assignment.resolved.job.run.workers or math.inf  # on shards under way
         self._queue, self._unfinished = deque(tasks), {task.number for task in tasks}
         self._results: deque[Result] = deque()
         self._idle: deque[Member] = deque()
@@ -143,7 +143,7 @@ class Pool:
         if self._assignment.takes_gpu and any(each.admitted for each in self._members):
             return  # they would load the model on a card all the same
         member.covered = True
-        cores = 1 if self._assignment.recipe.job.run.workers else max(self._placement.gpu_worker_cores, 1)
+        cores = 1 if self._assignment.resolved.job.run.workers else max(self._placement.gpu_worker_cores, 1)
         for _ in range(min(cores, len(self._unfinished) - on_cpu)):
             self._add(on_gpu=False)
 
@@ -159,14 +159,14 @@ class Pool:
                 raise RpnprepError(f"Ray's workers end as they start: {cause}")
         else:
             self._losses[task.number, member.on_gpu] += 1
-            losses = self._losses[task.number, member.on_gpu]
-            if member.on_gpu and self._assignment.may_leave_gpu and losses > 1:
+            discards = self._losses[task.number, member.on_gpu]
+            if member.on_gpu and self._assignment.may_leave_gpu and discards > 1:
                 self._put_back(member)
                 self._leave_gpu(member, f"its workers keep ending: {cause}")
                 return
-            if losses > RETRIES:
+            if discards > RETRIES:
                 self._finish(
-                    Result.empty(task.number, Failure(f"its worker was lost {losses} times: {cause}"))
+                    Result.empty(task.number, Failure(f"its worker was lost {discards} times: {cause}"))
                 )
             self._put_back(member)
         self._dismiss(member)

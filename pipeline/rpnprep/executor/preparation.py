@@ -3,11 +3,11 @@
 from bisect import bisect_right
 from collections import defaultdict
 
-from rpnprep.geometry.variants import Key
+from rpnprep.geometry.variants import VariantKey
 from rpnprep.planner.plan import Plan
 from rpnprep.planner.staleness import ShardState, memo_file
 from rpnprep.planner.upgrade import old_rows
-from rpnprep.stages.reuse import Row
+from rpnprep.stages.reuse import ProposalRow
 from rpnprep.stages.spares import SPARES, save_spare, stored_rows
 from rpnprep.store import files
 
@@ -17,7 +17,7 @@ def prepare(plan: Plan) -> None:
     location, manifest = plan.location, plan.manifest
     if plan.stored is None:
         location.remove_folder(SPARES)
-    if plan.recipe.source:
+    if plan.resolved.source:
         _set_proposals_aside(plan)
 
     staying = {(stage, state.number) for stage in manifest.stages for state in plan.shards if state.in_place}
@@ -42,15 +42,15 @@ def prepare(plan: Plan) -> None:
 
 def _set_proposals_aside(plan: Plan) -> None:
     """Rows that their shard will not find in its own table become its spares: format 1's, and a parent's."""
-    pieces: dict[int, list[ShardState]] = defaultdict(list)
+    pieces: dict[int | None, list[ShardState]] = defaultdict(list)
     for state in plan.shards:
-        pieces[(state.parent or state).number].append(state)
+        pieces[state.origin].append(state)
     for state in plan.found:
         heirs = pieces[state.number]
         rows = old_rows(plan.location, state) if heirs and state.generation == 0 else {}
         if len(heirs) > 1:
             rows |= stored_rows(plan.location, state.number, state.generation)
-        shares: dict[int, dict[Key, Row]] = defaultdict(dict)
+        shares: dict[int, dict[VariantKey, ProposalRow]] = defaultdict(dict)
         for key, row in rows.items():
             place = bisect_right(heirs, key[0], lo=1, key=lambda heir: heir.first) - 1
             shares[heirs[place].number][key] = row

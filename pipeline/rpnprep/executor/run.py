@@ -13,21 +13,36 @@ from rpnprep.executor.placement import Placement
 from rpnprep.executor.preparation import prepare
 from rpnprep.executor.task import Failure, Result, publish
 from rpnprep.planner import guards
-from rpnprep.planner.forecast import Loss
+from rpnprep.planner.forecast import Discard, measured, total
 from rpnprep.planner.plan import Plan
-from rpnprep.planner.staleness import ShardState, measured
+from rpnprep.planner.staleness import ShardState
 from rpnprep.stages.spares import SPARES
 from rpnprep.store import files, lock
+from rpnprep.store.files import Counts, Receipt
 from rpnprep.store.location import UNFINISHED, Location
-from rpnprep.store.manifest import MANIFEST, Manifest, Shard
+from rpnprep.store.manifest import MANIFEST, Manifest, State
 from rpnprep.store.verify import DAMAGED
 
 PUBLISHERS = 16  # threads, for an object store, where each request takes tens of milliseconds
 
 
 @dataclass
+class ShardFiles:
+    """What one shard has in the output, as the run goes on."""
+
+    stale: set[str]  # stages
+    counts: dict[str, Counts]  # of the stages that have a file, stale or not
+    receipts: dict[str, Receipt]
+
+    @property
+    def current(self) -> dict[str, Counts]:
+        return {stage: counts for stage, counts in self.counts.items() if stage not in self.stale}
+
+
+@dataclass
 class Outcome:
-    state: str = "unfinished"
+    shards: dict[int, ShardFiles]
+    state: State = "unfinished"
     placement: Placement | None = None  # what was asked for
     devices: Counter[tuple[str, str | None]] = field(default_factory=Counter)  # shards by kernels' and RPN's
     failures: dict[int, Failure] = field(default_factory=dict)  # by shard
@@ -41,8 +56,13 @@ def run_plan(
     on_start: Callable[[Placement], None] = lambda placement: None,
     on_shard: Callable[[ShardState], None] = lambda state: None,
 ) -> Outcome:
-    """Afterwards `plan.shards` describes the output as it now is."""
-    outcome, location = Outcome(), plan.location
+    location = plan.location
+    outcome = Outcome(
+        {
+            each.number: ShardFiles(set(each.stale), dict(each.counts), dict(each.receipts))
+            for each in plan.shards
+        }
+    )
     with ExitStack() as stack:
         # First, so that a wrong model or address leaves nothing behind.
         dispatcher = Dispatcher(plan, stack) if plan.work else None
@@ -62,16 +82,15 @@ def run_plan(
             prepare(plan)
             states = {state.number: state for state in plan.work}
             # What goes with a whole shard or table has gone by now.
-            outcome.removed = sum(
-                (state.removals for state in plan.found if not _is_among(state, states)), Counter()
-            )
+            redone = {state.number for state in plan.work if state.in_place}
+            outcome.removed = total(state.removals for state in plan.found if state.number not in redone)
             results = _guarded(results, plan, states)
             for result in workers.enter_context(closing(_published(results, location, check_lock))):
                 _record(states[result.number], result, outcome)
                 on_shard(states[result.number])
 
         check_lock()
-        manifest = _final_manifest(plan)
+        manifest = _final_manifest(plan, outcome)
         if manifest != Manifest.load(location):
             manifest.save(location)
         outcome.state = manifest.state
@@ -81,22 +100,17 @@ def run_plan(
     return outcome
 
 
-def _is_among(state: ShardState, states: dict[int, ShardState]) -> bool:
-    return states.get(state.number) is state
-
-
 def _unforeseen(state: ShardState, result: Result) -> Counter[str]:
     """What a shard has lost beyond its forecast, as to maps that turn out bad, or a disk that goes away."""
-    made = measured(result.counts)
     return (
-        Counter({key: (state.stored - state.removals)[key] - count for key, count in made.items()})
+        Counter({key: state.survivors[key] - count for key, count in measured(result.counts).items()})
         + Counter()
     )
 
 
 def _guarded(results: Iterator[Result], plan: Plan, states: dict[int, ShardState]) -> Iterator[Result]:
     """Hold back the shards with unforeseen losses, until it is known whether those break the one rule."""
-    totals, losses, held = plan.totals, list(plan.losses), []
+    totals, discards, held = plan.totals, list(plan.discards), []
     for result in results:
         if plan.replace or not (lost := _unforeseen(states[result.number], result)):
             yield result
@@ -107,11 +121,13 @@ def _guarded(results: Iterator[Result], plan: Plan, states: dict[int, ShardState
             f"of rejections such as {example.file}: {example.detail}" if example else "the data has changed"
         )
         # Which images lost them is not known here, so they count as the fewest that could have.
-        rows = lost["proposals"] / len(plan.recipe.job.image.variants)
+        rows = lost["proposals"] / len(plan.resolved.job.image.variants)
         images = range(max(lost["images"], math.ceil(rows), 1))
-        losses += [Loss(f"{result.number} {n}", "images", 0, cause) for n in images]
-        losses += [Loss(f"{result.number} 0", measure, amount, cause) for measure, amount in lost.items()]
-    if held and (part := guards.sizeable_part(losses, totals)):
+        discards += [Discard(f"{result.number} {n}", "images", 0, cause) for n in images]
+        discards += [
+            Discard(f"{result.number} 0", measure, amount, cause) for measure, amount in lost.items()
+        ]
+    if held and (part := guards.sizeable_part(discards, totals)):
         failure = Failure(f"{part}. These shards were left as they were; if this is meant, pass --replace")
         held = [Result.empty(result.number, failure) for result in held]
     yield from held
@@ -154,11 +170,12 @@ def _record(state: ShardState, result: Result, outcome: Outcome) -> None:
     if result.counts:
         outcome.removed += state.removals + _unforeseen(state, result)
     outcome.rpn_rows += sum(result.rpn_rows)
+    own = outcome.shards[state.number]
     for stage, counts in result.counts.items():
-        del state.stale[stage]
-        state.counts[stage] = counts
-        state.receipts.pop(files.problems_file(stage, state.number), None)
-    state.receipts |= result.receipts
+        own.stale.remove(stage)
+        own.counts[stage] = counts
+        own.receipts.pop(files.problems_file(stage, state.number), None)
+    own.receipts |= result.receipts
     outcome.seconds.update(result.seconds)
     if result.failure is None:
         outcome.devices[result.devices.get("kernels", "cpu"), result.devices.get("rpn")] += 1
@@ -166,17 +183,17 @@ def _record(state: ShardState, result: Result, outcome: Outcome) -> None:
         outcome.failures[state.number] = result.failure
 
 
-def _final_manifest(plan: Plan) -> Manifest:
-    stale = [
-        stage in state.counts for state in plan.shards for stage in state.stale
-    ]  # True where a file is left
+def _final_manifest(plan: Plan, outcome: Outcome) -> Manifest:
+    shards = outcome.shards.values()
+    if any(each.stale & each.counts.keys() for each in shards):
+        state = "mixed"
+    else:
+        state = "unfinished" if any(each.stale for each in shards) else "complete"
+    rows = {number: each.counts.get("images", Counts()).rows for number, each in outcome.shards.items()}
     return plan.manifest.model_copy(
         update={
-            "state": "mixed" if any(stale) else "unfinished" if stale else "complete",
-            "shards": [
-                Shard(s.number, s.first, s.counts.get("images", {}).get("rows", 0), s.generation)
-                for s in plan.shards
-            ],
-            "files": dict(sorted(item for state in plan.shards for item in state.receipts.items())),
+            "state": state,
+            "shards": [shard._replace(rows=rows[shard.number]) for shard in plan.manifest.shards],
+            "files": dict(sorted(item for each in shards for item in each.receipts.items())),
         }
     )

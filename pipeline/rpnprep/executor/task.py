@@ -1,34 +1,31 @@
 """One shard's work. A worker computes it and stages its files; only the run's driver publishes them."""
 
-import ctypes
 import logging
-import platform
 import time
 import traceback
 from contextlib import suppress
-from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from rpnprep.datasets.record import Entry
+from rpnprep.datasets.problems import Problem
+from rpnprep.datasets.types import Entry
 from rpnprep.errors import OutputError, RpnprepError
-from rpnprep.geometry.variants import Key
-from rpnprep.memo import Memo
+from rpnprep.geometry.variants import VariantKey
 from rpnprep.planner.staleness import memo_file
-from rpnprep.problems import Problem
-from rpnprep.stages.recipe import Recipe
-from rpnprep.stages.reuse import Row, Stock
+from rpnprep.stages.graph import readers_of
+from rpnprep.stages.resolved_job import ResolvedJob
+from rpnprep.stages.reuse import ProposalRow, StoredProposals
 from rpnprep.stages.spares import list_spares, save_spare, stored_rows
 from rpnprep.store import files
 from rpnprep.store.columns import to_table
-from rpnprep.store.files import Damaged, Receipt, ShardFile
+from rpnprep.store.files import Counts, Damaged, Receipt, ShardFile
 from rpnprep.store.location import Location
-
-if TYPE_CHECKING:
-    from rpnprep.stages.shard import Piece
+from rpnprep.support.memo import Memo
 
 CHECKPOINT_SECONDS = 10.0  # of a model's work that a killed worker may lose
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+if TYPE_CHECKING:
+    from rpnprep.stages.shard import StageResult
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +47,7 @@ class Result(NamedTuple):
     """What the driver gets back: a few numbers and names, never rows."""
 
     number: int
-    counts: dict[str, dict[str, int]]  # by finished stage
+    counts: dict[str, Counts]  # by finished stage
     receipts: dict[str, Receipt]
     changes: list[tuple[str, str | None]]  # in order: a file, and what is staged for it or None to remove it
     seconds: dict[str, float]
@@ -64,12 +61,11 @@ class Result(NamedTuple):
         return cls(number, {}, {}, [], {"writing": 0.0}, {}, [], [], failure)
 
 
-def run_task(recipe: Recipe, location: Location, task: Task) -> Result:
+def run_task(resolved: ResolvedJob, location: Location, task: Task) -> Result:
     """Raises OutputError if the output cannot be written, since then no other shard can be either."""
-    _keep_freed_memory()
     result = Result.empty(task.number)
     try:
-        _compute_and_stage(recipe, location, task, result)
+        _compute_and_stage(resolved, location, task, result)
     except RpnprepError as error:
         if isinstance(error, OutputError) and not isinstance(error, Damaged):
             raise
@@ -89,24 +85,15 @@ def publish(location: Location, result: Result) -> None:
             location.remove(name)
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """glibc would return each batch's memory to the system, and faulting it in again is a third of a job."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_TRIM_THRESHOLD, 1 << 30)
-        mallopt(M_MMAP_THRESHOLD, 32 << 20)  # the most that it allows
-
-
 class _Checkpoints:
     """Saves a model's new rows as spares from time to time, so that a run which is cut short keeps them."""
 
     def __init__(self, location: Location, task: Task) -> None:
         self._location, self._task = location, task
-        self._unsaved: dict[Key, Row] = {}
+        self._unsaved: dict[VariantKey, ProposalRow] = {}
         self._last = time.monotonic()
 
-    def add(self, rows: dict[Key, Row]) -> None:
+    def add(self, rows: dict[VariantKey, ProposalRow]) -> None:
         self._unsaved |= rows
         if time.monotonic() - self._last >= CHECKPOINT_SECONDS:
             self.save()
@@ -117,27 +104,29 @@ class _Checkpoints:
         self._unsaved, self._last = {}, time.monotonic()
 
 
-def _compute_and_stage(recipe: Recipe, location: Location, task: Task, result: Result) -> None:
+def _compute_and_stage(resolved: ResolvedJob, location: Location, task: Task, result: Result) -> None:
     from rpnprep.stages.shard import History, compute_shard  # loads Numba, which a driver may never need
 
     checkpoints, memo = _Checkpoints(location, task), Memo(location.read(memo_file(task.number)))
 
-    def on_rows(rows: dict[Key, Row]) -> None:
+    def on_rows(rows: dict[VariantKey, ProposalRow]) -> None:
         result.rpn_rows.append(len(rows))
-        if recipe.model:  # maps are as quickly read again
+        if resolved.model:  # maps are as quickly read again
             checkpoints.add(rows)
 
     history = History(memo, task.annotations, on_rows=on_rows)
     if "proposals" in task.stages:
-        history = history._replace(stock=Stock(stored_rows(location, task.number, task.generation)))
+        history = history._replace(
+            reusable=StoredProposals(stored_rows(location, task.number, task.generation))
+        )
     elif "roi_targets" in task.stages:
         stored = ShardFile(location, files.table_file("proposals", task.number))
         history = history._replace(proposals=(stored.read(), stored.stamp))
 
     try:
-        for piece in compute_shard(recipe, task.entries, task.stages, history):
+        for made in compute_shard(resolved, task.entries, task.stages, history):
             _stage(
-                location, task, piece._replace(stamp=piece.stamp._replace(generation=task.generation)), result
+                location, task, made._replace(stamp=made.stamp._replace(generation=task.generation)), result
             )
     except BaseException:
         with suppress(OutputError):
@@ -149,13 +138,13 @@ def _compute_and_stage(recipe: Recipe, location: Location, task: Task, result: R
         result.changes.append((memo_file(task.number), location.stage(memo_file(task.number), memo.encode())))
 
 
-def _stage(location: Location, task: Task, piece: "Piece", result: Result) -> None:
-    stage, table, problems, stamp, seconds = piece
+def _stage(location: Location, task: Task, made: "StageResult", result: Result) -> None:
+    stage, table, problems, stamp, seconds = made
     started = time.perf_counter()
     columns = {field: [row[place] for row in problems] for place, field in enumerate(Problem._fields)}
     problems_table = to_table("problems", columns) if files.has_problems_file(stage, stamp) else None
-    # Stored RoI targets go before the proposals do, since their ranks are of the old ones.
-    tables = {files.table_file("roi_targets", task.number): None} if stage == "proposals" else {}
+    # A table that was computed from this one goes first, so that it is never found beside the new rows.
+    tables = dict.fromkeys(files.table_file(reader, task.number) for reader in readers_of(stage))
     tables[files.problems_file(stage, task.number)] = problems_table
     tables[files.table_file(stage, task.number)] = table
     if stage == "proposals":

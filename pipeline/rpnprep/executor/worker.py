@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from rpnprep.errors import OutputError, RpnprepError, UsageError
 from rpnprep.executor.task import Result, Task, run_task
-from rpnprep.stages.recipe import Recipe
+from rpnprep.stages.resolved_job import ResolvedJob
 from rpnprep.store.location import Location
+from rpnprep.support.allocator import keep_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 class Assignment(NamedTuple):
     """What all the workers of a run share."""
 
-    recipe: Recipe
+    resolved: ResolvedJob
     location: Location
     with_model: bool  # some shard needs the model run
     takes_gpu: bool  # the model uses a GPU without being asked to
@@ -26,7 +27,7 @@ class Assignment(NamedTuple):
 
     @property
     def may_leave_gpu(self) -> bool:
-        return self.recipe.job.run.device == "auto"
+        return self.resolved.job.run.device == "auto"
 
     def gpu_fault(self, result: Result) -> str:
         """Why a GPU's shard is to be tried elsewhere, if it is.
@@ -47,7 +48,7 @@ class Assignment(NamedTuple):
 
 class Worker:
     def __init__(self, assignment: Assignment, device: str) -> None:
-        self._assignment, self._recipe = assignment, assignment.recipe._replace(device=device)
+        self._assignment, self._recipe = assignment, assignment.resolved._replace(device=device)
 
     def prove_gpu(self, cores: int | None) -> int | str:
         """How many workers the card can hold, or why it cannot serve. It must beat `cores`, if given."""
@@ -89,6 +90,7 @@ class RayWorker(Worker):
     def __init__(self, assignment: Assignment, device: str, environment: dict[str, str], level: int) -> None:
         super().__init__(assignment, device)
         os.environ.update(environment)
+        keep_freed_memory()
         self._records: SimpleQueue[logging.LogRecord] = SimpleQueue()
         logger = logging.getLogger("rpnprep")
         logger.addHandler(QueueHandler(self._records))

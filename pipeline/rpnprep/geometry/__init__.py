@@ -1,1 +1,1 @@
-"""From records to what the kernels see: resized and flipped boxes, and the anchor grid."""
+"""From annotated images to what `ops` takes: resized and flipped variants."""

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rpnprep.config.geometry import Image
-from rpnprep.kernels.interface import Array
+from rpnprep.presets.geometry import ImageSettings
+from rpnprep.support.arrays import Array
 
 
-def resize(sizes: Array, short_sides: Array, settings: Image) -> tuple[Array, Array]:
+def resize(sizes: Array, short_sides: Array, settings: ImageSettings) -> tuple[Array, Array]:
     """(N, 2) original heights and widths -> the (N, 2) resized ones, and the (N,) unrounded scales."""
     short, long = sizes.min(axis=1), sizes.max(axis=1)
     scales = short_sides / short
@@ -26,13 +26,14 @@ def resize(sizes: Array, short_sides: Array, settings: Image) -> tuple[Array, Ar
     return np.floor(exact + (0.5 if settings.rounding == "half_up" else 0)).astype(np.int32), scales
 
 
-def pad(resized: Array, settings: Image) -> Array:
-    """The canvas that an image would have in a batch of one."""
-    return -(-resized // settings.pad_to) * settings.pad_to
-
-
 def place_boxes(
-    boxes: Array, sizes: Array, resized: Array, scales: Array, flipped: Array, settings: Image, offset: int
+    boxes: Array,
+    sizes: Array,
+    resized: Array,
+    scales: Array,
+    flipped: Array,
+    settings: ImageSettings,
+    offset: int,
 ) -> Array:
     """(G, 4) boxes in original pixels -> float32 in resized pixels. The other arrays have a row a box.
 

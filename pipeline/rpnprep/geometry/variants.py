@@ -7,31 +7,34 @@ from typing import Self
 
 import numpy as np
 
-from rpnprep import ragged
 from rpnprep.config import Job
-from rpnprep.datasets.record import DIFFICULT, Record
-from rpnprep.geometry.grids import count_anchors
-from rpnprep.geometry.objects import framework_boxes, roles
+from rpnprep.datasets.problems import Action, Problem
+from rpnprep.datasets.types import AnnotatedImage
+from rpnprep.geometry.conventions import framework_boxes
 from rpnprep.geometry.resize import place_boxes, resize
-from rpnprep.kernels.interface import Array, Objects
-from rpnprep.limits import MAX_ANCHORS
-from rpnprep.problems import Action, Problem
+from rpnprep.kernels.interface import GroundTruth
+from rpnprep.ops import Rules
+from rpnprep.ops.grids import count_anchors
+from rpnprep.ops.ground_truth import roles, select_ground_truth, take_images
+from rpnprep.support import ragged
+from rpnprep.support.arrays import Array
+from rpnprep.support.limits import MAX_ANCHORS
 
-Key = tuple[str, bool, int]  # image_id, flipped, short_side
+VariantKey = tuple[str, bool, int]  # image_id, flipped, short_side
 
 
 @dataclass(frozen=True)
 class Variants:
-    """N image variants. Sizes are (height, width); `objects` is in resized pixels."""
+    """N image variants. Sizes are (height, width); `ground_truth` is in resized pixels."""
 
-    records: Sequence[Record]
+    records: Sequence[AnnotatedImage]
     record: Array  # (N,) index into `records`
     flipped: Array  # (N,) bool
     short_side: Array  # (N,) int32
     size: Array  # (N, 2) int32, original
     resized: Array  # (N, 2) int32
     scale: Array  # (N,) float64, unrounded
-    objects: Objects
+    ground_truth: GroundTruth
     classes: Array  # (G,) int32
     source: Array  # (G,) each object's place among all the boxes of `records`
 
@@ -39,18 +42,16 @@ class Variants:
         return len(self.record)
 
     @property
-    def keys(self) -> list[Key]:
+    def keys(self) -> list[VariantKey]:
         image_ids = [self.records[index].image_id for index in self.record.tolist()]
         return list(zip(image_ids, self.flipped.tolist(), self.short_side.tolist(), strict=True))
 
     def take(self, rows: Array) -> Self:
-        gt, offsets = ragged.take(self.objects.offsets, rows)
-        areas, area_offsets = ragged.take(self.objects.area_offsets, rows)
-        boxes, difficult = self.objects.boxes[gt], self.objects.difficult[gt]
+        ground_truth, gt = take_images(self.ground_truth, rows)
         per_row = ("record", "flipped", "short_side", "size", "resized", "scale")
         return replace(
             self,
-            objects=Objects(boxes, difficult, offsets, self.objects.areas[areas], area_offsets),
+            ground_truth=ground_truth,
             classes=self.classes[gt],
             source=self.source[gt],
             **{name: getattr(self, name)[rows] for name in per_row},
@@ -64,7 +65,7 @@ class Variants:
         return Problem(record.image_id, file or record.annotation, stage, kind, action, detail, *variant)
 
 
-def make_variants(records: Sequence[Record], job: Job) -> tuple[Variants, list[Problem]]:
+def make_variants(records: Sequence[AnnotatedImage], job: Job) -> tuple[Variants, list[Problem]]:
     """Every variant that the job asks for, image by image, less those that cannot be made."""
     flips, sides = zip(*job.image.variants, strict=True)
     record = np.repeat(np.arange(len(records)), len(flips))
@@ -82,17 +83,14 @@ def make_variants(records: Sequence[Record], job: Job) -> tuple[Variants, list[P
     boxes = framework_boxes(original, job)[source]
     boxes = place_boxes(boxes, size[row], resized[row], scale[row], flipped[row], job.image, offset)
 
-    is_object, is_area = roles(kinds, job)
+    is_object, is_dontcare = roles(kinds, job.boxes)
     # A box that is empty in one variant leaves them all, so that objects have the same numbers in each.
     flat = (boxes[:, 2:] - boxes[:, :2] + offset <= 0).any(axis=1)
     slight = (original[:, 2:] - original[:, :2] < job.boxes.min_side - 1e-9).any(axis=1)[source]
-    empty = np.unique(source[(is_object | is_area) & (flat | slight)])
-    has_area = ~np.isin(source, empty)
-    gt, gt_offsets = ragged.select(offsets, is_object & has_area)
-    areas, area_offsets = ragged.select(offsets, is_area & has_area)
-    objects = Objects(boxes[gt], kinds[gt] == DIFFICULT, gt_offsets, boxes[areas], area_offsets)
+    empty = np.unique(source[(is_object | is_dontcare) & (flat | slight)])
+    ground_truth, gt = select_ground_truth(boxes, kinds, offsets, job.boxes, usable=~np.isin(source, empty))
     variants = Variants(
-        records, record, flipped, short_side, size, resized, scale, objects, classes[gt], source[gt]
+        records, record, flipped, short_side, size, resized, scale, ground_truth, classes[gt], source[gt]
     )
 
     problems = []
@@ -106,7 +104,7 @@ def make_variants(records: Sequence[Record], job: Job) -> tuple[Variants, list[P
 
 def _usable(variants: Variants, job: Job) -> tuple[Variants, list[Problem]]:
     """Leave out each image that has an impossible variant, so that every stored image has them all."""
-    anchors = count_anchors(job, variants.resized)
+    anchors = count_anchors(Rules(job), variants.resized)
     unusable = (variants.resized.min(axis=1) < 1) | (anchors > MAX_ANCHORS)
     problems = {}
     for row in np.flatnonzero(unusable).tolist():

@@ -1,11 +1,22 @@
-"""The hot loops, once for the CPU and once for CUDA, behind `interface.Kernels`."""
+"""The hot loops, once for the CPU and once for CUDA, behind `interface.Kernels`.
 
-import math
+Numba and CuPy are imported only when their kernels are first asked for.
+"""
+
 from functools import cache
+from typing import TYPE_CHECKING
 
-import numpy as np
+from rpnprep.kernels.interface import Kernels
 
-from rpnprep.kernels.interface import Array, DeviceArray, Kernels
+if TYPE_CHECKING:
+    from rpnprep.kernels.cpu import CpuKernels
+
+
+@cache
+def cpu_kernels() -> "CpuKernels":
+    from rpnprep.kernels.cpu import CpuKernels
+
+    return CpuKernels()
 
 
 @cache
@@ -15,20 +26,4 @@ def kernels_for(device: str) -> Kernels:
         from rpnprep.kernels import cuda
 
         return cuda.start()
-    from rpnprep.kernels.cpu import CpuKernels
-
-    return CpuKernels()
-
-
-def to_host(array: DeviceArray) -> Array:
-    """A NumPy array, from that, a CuPy array or nested lists."""
-    return array.get() if hasattr(array, "get") else np.asarray(array)
-
-
-def all_finite(array: DeviceArray) -> DeviceArray:
-    """A bool. For a CuPy array it stays on the device, which is not waited for."""
-    if isinstance(array, np.ndarray):
-        flat = array.ravel("K")
-        if math.isfinite(np.vdot(flat, flat)):  # quicker, and wrong only where the squares overflow
-            return np.True_
-    return np.isfinite(array).all()
+    return cpu_kernels()

@@ -9,27 +9,32 @@ they agree bit for bit. `exp` and `log` are the same float64 polynomials, rounde
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-DeviceArray = Any  # a NumPy array for the CPU kernels; for CUDA's, a CuPy array or one to upload
-Real = Any  # np.float32 or np.float64: a rule's scalars set the precision of its IoU
+from rpnprep.support.arrays import Array, DeviceArray, Real
 
 FOREGROUND, BACKGROUND, IGNORED = 1, 0, -1
 NO_LIMIT = 2**31 - 1
 
-# The anchors of one shape on one image. The one at (row, col) is the shape's base box plus
+# A plane is the anchors of one shape on one image. The one at (row, col) is the shape's base box plus
 # (col * step_x, row * step_y), added in float32, and its index is first + (row * cols + col) * per_cell.
-# Those in [row0, row1) x [col0, col1) pass the border rule; an empty range has row0 == row1.
-PLANE = np.dtype(
-    [
-        (name, np.int32)
-        for name in ("first", "per_cell", "rows", "cols", "step_y", "step_x", "row0", "row1", "col0", "col1")
-    ]
-)
+# Only the first `own_rows` x `own_cols` belong to the image; the others are excluded as batch padding.
+# Of those, [row0, row1) x [col0, col1) pass the border rule. An empty range has row0 == row1.
+_PLANE_FIELDS = "first per_cell rows cols step_y step_x own_rows own_cols row0 row1 col0 col1"
+PLANE = np.dtype([(name, np.int32) for name in _PLANE_FIELDS.split()])
+
+
+class GridRule(NamedTuple):
+    base: Array  # as in `Grids`, like `levels`
+    levels: Array
+    strides: Array  # (L,) int64
+    step_is_canvas_over_grid: bool
+    has_border: bool
+    border_margin: int
+    padding_is_excluded: bool
+    pad_to: int
 
 
 class Grids(NamedTuple):
@@ -41,12 +46,12 @@ class Grids(NamedTuple):
     num_anchors: Array  # (N,) int32
 
 
-class Objects(NamedTuple):
+class GroundTruth(NamedTuple):
     boxes: Array  # (G, 4), each with a positive area
     difficult: Array  # (G,) bool
     offsets: Array  # (N + 1,) int64
-    areas: Array  # (D, 4): the don't-care areas
-    area_offsets: Array  # (N + 1,) int64
+    dontcare: Array  # (D, 4): the don't-care areas
+    dontcare_offsets: Array  # (N + 1,) int64
 
 
 class Coder(NamedTuple):
@@ -66,10 +71,12 @@ class AnchorRule(NamedTuple):
     offset: Real
     fg_threshold: Real
     bg_threshold: Real  # in (0, fg_threshold]
-    claim_threshold: Real  # an object claims its best anchors if their IoU is above 0 and at least this
+    best_anchor_min_iou: Real  # an object claims its best anchors if their IoU is above 0 and at least this
     dontcare_threshold: Real
-    match_outside: bool  # anchors that fail the border rule still compete to be an object's best
-    claimer_wins: bool  # a claimed anchor regresses to the last object to claim it, not its own first best
+    border_after_matching: bool  # anchors that fail the border rule still compete to be an object's best
+    best_anchor_target_is_claimer: (
+        bool  # a claimed anchor regresses to the last object to claim it, not its own first best
+    )
     background_overrides: bool  # a claim does not lift an anchor whose best IoU is below bg_threshold
     ignore_difficult: bool  # mask anchors at fg_threshold with a difficult object, and its first best one
 
@@ -87,6 +94,12 @@ class AnchorMatches(NamedTuple):
     gt_best_iou: Array  # (G,) float32, over the anchors that competed
 
 
+class AnchorSample(NamedTuple):
+    indices: Array  # int32, ascending in each image
+    labels: Array  # int8: FOREGROUND or BACKGROUND
+    offsets: Array  # (N + 1,) int64
+
+
 class LevelMaps(NamedTuple):
     """One level of one image's RPN output, as finite float32 views with any strides."""
 
@@ -99,8 +112,8 @@ class ProposalRule(NamedTuple):
     post_nms: int  # per image
     nms_threshold: np.float32  # suppress on strictly greater, within a level
     filter_first: bool  # boxes that fail the filters do not count towards pre_nms
-    min_aspect: np.float32  # keep min_aspect <= width / height <= max_aspect
-    max_aspect: np.float32
+    aspect_range_low: np.float32  # of width / height; both ends are allowed
+    aspect_range_high: np.float32
 
 
 class Proposals(NamedTuple):
@@ -112,8 +125,8 @@ class Proposals(NamedTuple):
 class RoiRule(NamedTuple):
     offset: Real
     fg_threshold: Real
-    bg_low: Real
-    bg_high: Real
+    bg_range_low: Real
+    bg_range_high: Real
     dontcare_threshold: Real
     ignore_difficult: bool  # mask boxes at fg_threshold with a difficult object
 
@@ -137,13 +150,24 @@ class Kernels(Protocol):
     def decode(self, boxes: DeviceArray, deltas: DeviceArray, coder: Coder) -> DeviceArray:
         """(R, 4) boxes and (R, 4) deltas -> (R, 4) boxes: centre -+ 0.5 * size, unclipped."""
 
-    def nms(self, dets: DeviceArray, threshold: float, offset: float) -> DeviceArray | None:
-        """Greedy NMS of float32 (R, 5) boxes and scores -> int64 rows, best first, equal scores by row.
+    def nms(
+        self,
+        boxes: DeviceArray,
+        scores: DeviceArray,
+        groups: DeviceArray | None,
+        threshold: float,
+        offset: float,
+        limit: int,
+    ) -> DeviceArray | None:
+        """Greedy NMS of float32 (R, 4) boxes within their int64 groups -> up to `limit` int64 rows.
 
-        The two numbers are rounded to float32. The result is None if `dets` holds NaN or infinity.
+        Rows come best first, and equal scores by row. `threshold` and `offset` are rounded to float32.
+        The result is None if a box or a score is NaN or infinite.
         """
 
-    def match_anchors(self, grids: Grids, objects: Objects, rule: AnchorRule, coder: Coder) -> AnchorMatches:
+    def match_anchors(
+        self, grids: Grids, ground_truth: GroundTruth, rule: AnchorRule, coder: Coder
+    ) -> AnchorMatches:
         """Label every anchor of a batch, and encode the foreground's targets."""
 
     def propose(
@@ -159,5 +183,7 @@ class Kernels(Protocol):
         `bounds` is (N, 3) float32: the greatest x, the greatest y, and the least side (above 0) of a box.
         """
 
-    def match_rois(self, boxes: Array, offsets: Array, objects: Objects, rule: RoiRule) -> RoiMatches:
+    def match_rois(
+        self, boxes: Array, offsets: Array, ground_truth: GroundTruth, rule: RoiRule
+    ) -> RoiMatches:
         """Label each image's boxes by their best IoU with its objects."""

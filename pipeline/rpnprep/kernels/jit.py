@@ -14,9 +14,9 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
-from rpnprep.cache import cache_dir, temporary_cache
-from rpnprep.file_locks import file_lock, has_file_locks
-from rpnprep.kernels.interface import Array
+from rpnprep.support.arrays import Array
+from rpnprep.support.cache import cache_dir, temporary_cache
+from rpnprep.support.file_locks import file_lock, has_file_locks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def _source_digest() -> str:
     package = Path(__file__).parent.parent
-    patterns = ("kernels/jit.py", "kernels/interface.py", "kernels/*/*.py", "sampling/*.py")
+    patterns = ("kernels/jit.py", "kernels/interface.py", "kernels/*/*.py")
     files = sorted(path for pattern in patterns for path in package.glob(pattern))
     return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in files))
 
@@ -83,7 +83,7 @@ def _warn_once(cause: str) -> None:
     log.warning("compiled kernels cannot be kept in %s, so each run compiles them: %s", _CACHE, cause)
 
 
-def step(function: Function) -> Function:
+def inline(function: Function) -> Function:
     """Compile a function that only kernels call, into them."""
     return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
@@ -117,7 +117,9 @@ def _on_stack(context: Any, kind: Any, shape: Any) -> Any:
 # Like `np.empty` with a constant shape, for an array that lives until its function returns.
 on_stack: Callable[[Any, Any], Array] = intrinsic(prefer_literal=True)(_on_stack)
 
-at: Callable[[Any], Any] = np.uint64  # for an index that is never negative: Numba then skips its test for one
+unsigned: Callable[[Any], Any] = (
+    np.uint64
+)  # for an index that is never negative: Numba then skips its test for one
 as_int: Callable[[Any], int] = cast(
     Any, np.int64
 )  # Numba compiles a step anew for each literal or narrow type
@@ -128,11 +130,11 @@ def bit_set(size: int, *copies: int) -> Array:
     return np.zeros((*copies, size // 64 + 1), np.int64)
 
 
-@step
+@inline
 def add(bits: Array, member: int) -> None:
-    bits[at(member >> 6)] |= 1 << (member & 63)
+    bits[unsigned(member >> 6)] |= 1 << (member & 63)
 
 
-@step
+@inline
 def has(bits: Array, member: int) -> int:
-    return (bits[at(member >> 6)] >> (member & 63)) & 1
+    return (bits[unsigned(member >> 6)] >> (member & 63)) & 1

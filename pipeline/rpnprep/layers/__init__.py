@@ -1,8 +1,9 @@
-"""TFFRCNN's layers, with its positional arguments and return shapes, on the job's kernels.
+"""TFFRCNN's layers, with its positional arguments and return shapes, on top of `ops`.
 
-NumPy in, NumPy out; CuPy in, CuPy out, computed on the GPU. Boxes are x1, y1, x2, y2 in the pixels of
-the image that the network sees. Every function also takes, as keywords, `preset` and the job's settings
-that reach it, without their section: `proposal_layer(..., nms_threshold=0.6)`.
+NumPy, CuPy or torch arrays go in, and the same kind comes out. Boxes are x1, y1, x2, y2 in the pixels of
+the image that the network sees. Every function also takes, as keywords, `preset` and the settings that bear
+on it, without their section: `proposal_layer(..., nms_threshold=0.6)`. An anchor stride or scale that is
+not given is the preset's.
 """
 
 from rpnprep.layers.anchor_target import anchor_target_layer

@@ -5,15 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from rpnprep.config import Job
-from rpnprep.config.caching import per_job
-from rpnprep.geometry.grids import image_grids, inside_anchors, level_shapes
-from rpnprep.kernels import rules, to_host
-from rpnprep.kernels.interface import Array, DeviceArray
-from rpnprep.layers.arguments import device_of, draw_key, image_info, job_for, map_grids, one_image_objects
-from rpnprep.ragged import whole
-from rpnprep.stages.anchor_targets import anchor_targets
-from rpnprep.stages.dense import dense_anchor_targets
+from rpnprep.kernels.interface import Grids, Kernels
+from rpnprep.layers.arguments import (
+    ON_MAPS,
+    ON_OBJECTS,
+    Keywords,
+    annotations,
+    feature_size,
+    image_info,
+    image_seed,
+)
+from rpnprep.ops import AnchorTargets, Rules
+from rpnprep.ops.anchor_targets import match_anchors
+from rpnprep.ops.arguments import as_sizes, batch_grids, given_truth
+from rpnprep.ops.array_kinds import AnyArray, kind_of
+from rpnprep.ops.grids import inside_mask, list_anchors
+from rpnprep.ops.ground_truth import ordinary_objects
+from rpnprep.support.arrays import Array, to_host
+from rpnprep.support.ragged import whole
+
+KEYWORDS = Keywords(
+    "anchor_targets",
+    *ON_MAPS,
+    *ON_OBJECTS,
+    "loss.anchor_inside",
+    "loss.anchor_outside",
+    "loss.positive_weight",
+)
 
 
 def anchor_target_layer(
@@ -22,12 +40,12 @@ def anchor_target_layer(
     gt_ishard: Any,
     dontcare_areas: Any,
     im_info: Any,
-    feat_stride: int | Sequence[int] = 16,
-    anchor_scales: Sequence[float] = (8, 16, 32),
+    feat_stride: int | Sequence[int] | None = None,
+    anchor_scales: Sequence[float] | None = None,
     *,
     seed: int | None = None,
     **settings: Any,
-) -> tuple[DeviceArray, DeviceArray, DeviceArray, DeviceArray]:
+) -> tuple[AnyArray, ...]:
     """Label and sample one image's anchors.
 
     Takes a (1, H, W, 2A) map, of which only the shape is used; (G, 5) boxes and classes; (G,) difficult
@@ -36,30 +54,29 @@ def anchor_target_layer(
     Returns float32 labels (1, H, W, A), which are 1, 0 or -1, then deltas, inside weights and outside
     weights (1, H, W, 4A). Every anchor inside the image has the deltas to its best object.
     """
-    sections = ("anchor_targets", "anchors", "boxes", "loss", "rpn")
-    job = job_for(sections, {"strides": feat_stride, "scales": anchor_scales, **settings})
-    xp, kernels = device_of(rpn_cls_score, gt_boxes)
-    height, width, _ = image_info(im_info)
-    grids = map_grids(rpn_cls_score, "rpn_cls_score", height, width, job)
-    objects, _ = one_image_objects(gt_boxes, gt_ishard, dontcare_areas, job)
-    matches, sample = anchor_targets(grids, objects, draw_key(seed), job, kernels)
-
-    cells = level_shapes(grids, 0)[0][:2]
-    index, anchors = _inside(job, height, width, cells)
-    if len(objects.boxes):
-        plain = objects._replace(areas=objects.areas[:0], area_offsets=np.zeros(2, np.int64))
-        best = kernels.match_rois(anchors, whole(anchors), plain, rules.roi_rule(job)).gt
-        deltas = to_host(kernels.encode(anchors, objects.boxes.take(best, axis=0), rules.anchor_coder(job)))
-    else:
-        deltas = np.zeros_like(anchors)
-    dense = dense_anchor_targets(grids.num_anchors[0], sample.indices, sample.labels, index, deltas, job)
-    dense.deltas[matches.fg_index] = matches.fg_deltas  # a preset may send a best anchor to another object
-    labels, *others = (xp.asarray(array).reshape(1, *cells, -1 if all(cells) else 0) for array in dense)
-    return labels.astype(np.float32), *others
+    rules = KEYWORDS.rules(settings, {"anchors.strides": feat_stride, "anchors.scales": anchor_scales})
+    kind = kind_of(rpn_cls_score, gt_boxes)
+    cells = feature_size(rpn_cls_score, "rpn_cls_score", rules)
+    grids = batch_grids(as_sizes([image_info(im_info)[0]], "im_info"), rules, None, [cells])
+    gt, masks = annotations(gt_boxes, gt_ishard, dontcare_areas)
+    ground_truth = given_truth([gt[:, :4]], **masks, images=1, rules=rules).ground_truth
+    with kind.selected():
+        matches = match_anchors(grids, ground_truth, rules, kind.kernels)
+        labels, deltas, *weights = AnchorTargets(grids, matches, image_seed(seed), rules).dense()
+        if len(ground_truth.boxes):
+            _fill_deltas(deltas[0], grids, ground_truth.boxes, rules, kind.kernels)
+    deltas[0, matches.fg_index] = matches.fg_deltas  # a claimed anchor may regress to another object
+    shape = 1, *cells, -1 if all(cells) else 0
+    return tuple(kind.give(array.reshape(shape)) for array in (labels.astype(np.float32), deltas, *weights))
 
 
-@per_job(256)
-def _inside(job: Job, height: int, width: int, cells: tuple[int, int]) -> tuple[Array | slice, Array]:
-    grids = image_grids(job, height, width, cells)
-    index, anchors = inside_anchors(grids, 0)
-    return slice(None) if len(index) == grids.num_anchors[0] else index, anchors  # a copy beats a scatter
+def _fill_deltas(deltas: Array, grids: Grids, boxes: Array, rules: Rules, kernels: Kernels) -> None:
+    """Give every anchor inside the image the deltas to its best object, as the original does."""
+    inside = np.flatnonzero(inside_mask(grids, 0))
+    anchors = list_anchors(grids, 0).take(inside, axis=0)
+    best = kernels.match_rois(
+        anchors, whole(anchors), ordinary_objects(boxes, whole(boxes)), rules.roi_rule
+    ).gt
+    encoded = to_host(kernels.encode(anchors, boxes.take(best, axis=0), rules.anchor_coder))
+    # With each four floats as one item, NumPy scatters several times faster.
+    deltas.view(np.complex128)[inside, 0] = encoded.view(np.complex128)[:, 0]

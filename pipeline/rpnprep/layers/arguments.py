@@ -1,136 +1,119 @@
-"""From the layers' loose arguments to a checked job, checked arrays and a device."""
+"""From TFFRCNN's arguments to those of `ops`."""
 
-import sys
-from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from rpnprep.config import Job, make_job
-from rpnprep.config.job import setting_names
-from rpnprep.geometry.grids import image_grids
-from rpnprep.kernels import all_finite, kernels_for, to_host
-from rpnprep.kernels.interface import Array, DeviceArray, Grids, Kernels, Objects
-from rpnprep.limits import MAX_COORDINATE, MAX_RESIZED_SIDE
-from rpnprep.ragged import whole
+from rpnprep import ops
+from rpnprep.ops.arguments import whole_numbers
+from rpnprep.ops.array_kinds import AnyArray, to_numpy
+from rpnprep.presets import Settings
+from rpnprep.support.arrays import Array, DeviceArray
 
-FLOAT32 = np.dtype(np.float32)
-
-
-class Device(NamedTuple):
-    xp: Any  # numpy or cupy
-    kernels: Kernels
-
-    def rows(self, values: Any, name: str, columns: int, dtype: Any = FLOAT32) -> DeviceArray:
-        """`values` as rows of `columns` numbers, or of any multiple of 4 if `columns` is 0."""
-        array = self.xp.asarray(() if values is None else values, dtype)
-        if array.ndim == 2 and (array.shape[1] == columns if columns else array.shape[1] % 4 == 0):
-            return array
-        if array.size == 0 and (array.ndim != 2 or columns):
-            return array.reshape(0, columns or 4)
-        raise ValueError(f"{name} has shape {array.shape}, not (N, {columns or '4K'})")
-
-    def boxes(self, values: Any, name: str, columns: int = 4, dtype: Any = FLOAT32) -> DeviceArray:
-        """`rows` that are finite."""
-        array = self.rows(values, name, columns, dtype)
-        if not all_finite(array):
-            raise not_finite(name)
-        return array
+ON_OBJECTS = (
+    "boxes.inclusive",
+    "boxes.iou_dtype",
+    "boxes.center",
+    "boxes.difficult",
+    "boxes.dontcare",
+    "boxes.dontcare_threshold",
+)
+ON_MAPS = ("anchors", "rpn", "image.pad_to")
+DECIDED_BY_ARGUMENTS = ("anchors.grid", "proposals.mode")
 
 
-def not_finite(name: str) -> ValueError:
-    return ValueError(f"{name} holds NaN or infinity")
+class Keywords:
+    """The settings that bear on one function, each of which it takes as a keyword, without its section."""
+
+    def __init__(self, *keys_or_sections: str) -> None:
+        self._keys = {
+            key.partition(".")[2]: key
+            for key in Settings.dotted_keys()
+            if (key in keys_or_sections or key.partition(".")[0] in keys_or_sections)
+            and key not in DECIDED_BY_ARGUMENTS
+        }
+
+    def rules(self, keywords: Mapping[str, Any], positional: Mapping[str, Any] | None = None) -> ops.Rules:
+        """`positional` has the settings that the original's arguments give, by dotted key, or else None."""
+        overrides = (
+            {key: value for key, value in positional.items() if value is not None} if positional else {}
+        )
+        for name, value in keywords.items():
+            if name == "preset":
+                continue
+            if name not in self._keys:
+                raise TypeError(
+                    f"unexpected keyword {name!r}; this function takes preset, {', '.join(self._keys)}"
+                )
+            if self._keys[name] in overrides:
+                raise TypeError(f"{name} is given twice, as a keyword and by the original's own argument")
+            overrides[self._keys[name]] = value
+        return ops.rules(keywords.get("preset", "tffrcnn"), overrides)
 
 
-def device_of(*arrays: Any) -> Device:
-    """The GPU if any of these is a CuPy array."""
-    cupy = sys.modules.get("cupy")
-    if cupy and any(isinstance(array, cupy.ndarray) for array in arrays):
-        return Device(cupy, kernels_for("cuda"))
-    return _host()
+def rows_of(array: DeviceArray, name: str, columns: int, or_more: bool = False) -> DeviceArray:
+    """The first `columns` of a table. An empty list has no rows."""
+    if array.ndim == 2 and (array.shape[1] == columns or (or_more and array.shape[1] > columns)):
+        return array[:, :columns]
+    if array.size == 0:
+        return array.reshape(0, columns)
+    raise ValueError(f"{name} has shape {array.shape}, not (N, {columns})")
 
 
-@cache
-def _host() -> Device:
-    return Device(np, kernels_for("cpu"))
-
-
-def job_for(sections: tuple[str, ...], settings: dict[str, Any]) -> Job:
-    """The job that keyword settings describe. A name is looked for in `sections`, in order."""
-    return _job(sections, tuple([(name, _hashable(value)) for name, value in settings.items()]))
-
-
-def _hashable(value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
-        return tuple(map(_hashable, value))
-    return _hashable(value.tolist()) if hasattr(value, "tolist") else value
-
-
-@lru_cache(maxsize=256)
-def _job(sections: tuple[str, ...], settings: tuple[tuple[str, Any], ...]) -> Job:
-    known, dotted = setting_names(), {}
-    for name, value in settings:
-        keys = [key for key in ("preset",) if key == name] + [f"{section}.{name}" for section in sections]
-        key = next((key for key in keys if key in known), None)
-        if key is None:
-            raise TypeError(
-                f"unexpected keyword {name!r}; the settings of {', '.join(sections)} are accepted"
-            )
-        dotted[key] = value
-    return make_job(dotted)
-
-
-def image_info(im_info: Any) -> tuple[int, int, float]:
-    """Height, width and scale."""
-    values = to_host(im_info).ravel().tolist()
+def image_info(im_info: AnyArray) -> tuple[tuple[int, int], float]:
+    """The height and width, and the scale."""
+    values = to_numpy(im_info).ravel().tolist()
     if len(values) != 3:
         raise ValueError(f"im_info must be [[height, width, scale]] of one image, not {values}")
-    height, width, scale = values
-    if (
-        not all(0 < side <= MAX_RESIZED_SIDE and side % 1 == 0 for side in (height, width))
-        or not 0 < scale < np.inf
-    ):
-        raise ValueError(f"im_info {values} needs whole sides up to {MAX_RESIZED_SIDE}, and a positive scale")
-    return int(height), int(width), scale
+    height, width = whole_numbers(values[:2], "im_info's height and width").tolist()
+    return (height, width), values[2]
 
 
-def map_grids(scores: Any, name: str, height: int, width: int, job: Job) -> Grids:
-    """The anchors on the grid of a score map, whatever its size."""
+def feature_size(scores: AnyArray, name: str, rules: ops.Rules) -> tuple[int, int]:
+    """The rows and columns of a score map."""
+    settings = rules.settings
+    advice = "the layers take one level of one image; rpnprep.ops takes batches and several levels"
+    if len(settings.anchors.strides) > 1:
+        raise ValueError(f"the anchors have {len(settings.anchors.strides)} levels, but {advice}")
+    if not hasattr(scores, "shape"):
+        raise ValueError(f"{name} is a {type(scores).__name__}, not an array; {advice}")
     shape = tuple(scores.shape)
-    if len(shape) != 4 or shape[0] != 1 or len(job.anchors.strides) != 1:
-        raise ValueError(f"{name} has shape {shape}; the layers take one level of one image")
-    rows, cols, channels = shape[1:] if job.rpn.layout == "nhwc" else (*shape[2:], shape[1])
-    grids = image_grids(job, height, width, (rows, cols))
-    wanted = len(grids.base) * (1 if job.rpn.scores == "logits" else 2)
-    if channels != wanted:
-        need = f"{len(grids.base)} anchors a cell need {wanted} channels, in layout {job.rpn.layout}"
+    if len(shape) != 4 or shape[0] != 1:
+        raise ValueError(f"{name} has shape {shape}, but {advice}")
+    rows, cols, channels = shape[1:] if settings.rpn.layout == "nhwc" else (*shape[2:], shape[1])
+    per_cell = len(rules.grid_rule.base)
+    if channels != (wanted := per_cell * (1 if settings.rpn.scores == "logits" else 2)):
+        need = f"{per_cell} anchors per cell need {wanted} channels, in layout {settings.rpn.layout}"
         raise ValueError(f"{name} has shape {shape}, but {need}")
-    return grids
+    return rows, cols
 
 
-def one_image_objects(gt_boxes: Any, gt_ishard: Any, dontcare_areas: Any, job: Job) -> tuple[Objects, Array]:
-    """The objects as the preset takes them, and their classes."""
-    host = device_of()
-    gt, areas = (None if each is None else to_host(each) for each in (gt_boxes, dontcare_areas))
-    gt, areas = host.boxes(gt, "gt_boxes", 5), host.boxes(areas, "dontcare_areas")
-    difficult = np.zeros(0, bool) if gt_ishard is None else to_host(gt_ishard).ravel() != 0
-    if len(difficult) == 0:
-        difficult = np.zeros(len(gt), bool)
-    elif len(difficult) != len(gt):
-        raise ValueError(f"gt_ishard has {len(difficult)} flags for {len(gt)} objects")
-    if not (gt[:, 2:4] - gt[:, :2] > -job.boxes.inclusive).all():
-        raise ValueError("gt_boxes holds a box that is inverted or has no area")
-    if any(each.size and abs(each).max() > MAX_COORDINATE for each in (gt, areas)):
-        raise ValueError(f"gt_boxes or dontcare_areas has a coordinate beyond {MAX_COORDINATE:,}")
-    if job.boxes.difficult == "drop":
-        gt, difficult = gt[~difficult], difficult[~difficult]
-    if job.boxes.dontcare == "drop":
-        areas = areas[:0]
-    return Objects(gt[:, :4].copy(), difficult, whole(gt), areas, whole(areas)), gt[:, 4].astype(np.int32)
+def annotations(
+    gt_boxes: AnyArray, gt_ishard: AnyArray, dontcare_areas: AnyArray
+) -> tuple[Array, dict[str, Any]]:
+    """The (G, 5) boxes and classes, and the keywords `difficult` and `dontcare` for a batch of one."""
+    gt, flags, areas = (
+        to_numpy(() if each is None else each) for each in (gt_boxes, gt_ishard, dontcare_areas)
+    )
+    gt = rows_of(gt.astype(np.float32), "gt_boxes", 5)
+    if flags.size not in (0, len(gt)):
+        raise ValueError(f"gt_ishard has {flags.size} flags for {len(gt)} objects")
+    return gt, {
+        "difficult": [flags.ravel()] if flags.size else None,
+        "dontcare": [rows_of(areas, "dontcare_areas", 4, or_more=True)] if areas.size else None,
+    }
 
 
-def draw_key(seed: int | None) -> Array:
+def image_seed(seed: int | None) -> Array:
     """Without a seed, NumPy's global state decides, as it does in the original."""
     if seed is None:
         return np.array([np.random.random() * 2**53], np.uint64)  # noqa: NPY002
     return np.random.SeedSequence(seed).generate_state(1, np.uint64)
+
+
+def with_batch_index(boxes: Array) -> Array:
+    """(R, 5) rows of 0, x1, y1, x2, y2."""
+    rows = np.zeros((len(boxes), 5), np.float32)
+    rows[:, 1:] = boxes
+    return rows

@@ -3,14 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
+from rpnprep import ops
+from rpnprep.layers.arguments import ON_MAPS, Keywords, feature_size, image_info, with_batch_index
+from rpnprep.ops.array_kinds import AnyArray, kind_of, to_numpy
 
-from rpnprep.errors import Rejection
-from rpnprep.geometry.grids import level_shapes
-from rpnprep.kernels.interface import DeviceArray
-from rpnprep.layers.arguments import device_of, image_info, job_for, map_grids
-from rpnprep.rpn.layout import check_maps
-from rpnprep.stages.proposals import proposals
+KEYWORDS = Keywords("proposals", *ON_MAPS, "boxes.inclusive", "boxes.center", "anchor_targets.coder_weights")
 
 
 def proposal_layer(
@@ -18,12 +15,12 @@ def proposal_layer(
     rpn_bbox_pred: Any,
     im_info: Any,
     cfg_key: str | bytes,
-    feat_stride: int | Sequence[int] = 16,
-    anchor_scales: Sequence[float] = (8, 16, 32),
+    feat_stride: int | Sequence[int] | None = None,
+    anchor_scales: Sequence[float] | None = None,
     *,
     return_scores: bool = False,
     **settings: Any,
-) -> DeviceArray:
+) -> AnyArray:
     """One image's proposals, best first.
 
     Takes (1, H, W, 2A) probabilities; (1, H, W, 4A) deltas; [[height, width, scale]]; and "TRAIN" or
@@ -32,18 +29,12 @@ def proposal_layer(
     Returns (N, 5) float32 rows of 0, x1, y1, x2, y2; with `return_scores`, those and the (N,) scores.
     """
     mode = (cfg_key.decode() if isinstance(cfg_key, bytes) else cfg_key).lower()  # TensorFlow passes bytes
-    given = {"strides": feat_stride, "scales": anchor_scales, "mode": mode, **settings}
-    job = job_for(("proposals", "anchors", "rpn", "boxes", "anchor_targets"), given)
-    xp, kernels = device_of(rpn_cls_prob, rpn_bbox_pred)
-    outputs = xp.asarray(rpn_cls_prob), xp.asarray(rpn_bbox_pred)
-    height, width, scale = image_info(im_info)
-    grids = map_grids(outputs[0], "rpn_cls_prob", height, width, job)
-    try:
-        maps = check_maps([outputs], level_shapes(grids, 0), job.rpn)
-    except Rejection as rejection:
-        raise ValueError(rejection.detail) from None
-
-    kept = proposals(grids, [maps], np.array([[height, width]]), np.array([scale]), job, kernels)
-    rois = np.zeros((len(kept.boxes), 5), np.float32)
-    rois[:, 1:] = kept.boxes
-    return (xp.asarray(rois), xp.asarray(kept.scores)) if return_scores else xp.asarray(rois)
+    given = {"anchors.strides": feat_stride, "anchors.scales": anchor_scales, "proposals.mode": mode}
+    rules = KEYWORDS.rules(settings, given)
+    size, scale = image_info(im_info)
+    cells = feature_size(rpn_cls_prob, "rpn_cls_prob", rules)
+    (boxes,), (scores,) = ops.proposals(
+        rpn_cls_prob, rpn_bbox_pred, [size], rules, scales=[scale], feature_sizes=[cells]
+    )
+    rois = kind_of(boxes).give(with_batch_index(to_numpy(boxes)))
+    return (rois, scores) if return_scores else rois

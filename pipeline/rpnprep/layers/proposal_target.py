@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from rpnprep.kernels import to_host
-from rpnprep.kernels.interface import DeviceArray, Proposals
-from rpnprep.layers.arguments import device_of, draw_key, job_for, one_image_objects
-from rpnprep.ragged import whole
-from rpnprep.stages.dense import dense_roi_targets
-from rpnprep.stages.roi_targets import roi_targets
+from rpnprep import ops
+from rpnprep.layers.arguments import ON_OBJECTS, Keywords, annotations, image_seed, rows_of, with_batch_index
+from rpnprep.ops.arguments import whole_numbers
+from rpnprep.ops.array_kinds import AnyArray, kind_of, to_numpy
+
+KEYWORDS = Keywords("roi_targets", *ON_OBJECTS, "loss.roi_inside")
 
 
 def proposal_target_layer(
@@ -22,7 +22,7 @@ def proposal_target_layer(
     scores: Any = None,
     seed: int | None = None,
     **settings: Any,
-) -> tuple[DeviceArray, ...]:
+) -> tuple[AnyArray, ...]:
     """Label and sample one image's RoIs.
 
     Takes `proposal_layer`'s (N, 5) rows; (G, 5) boxes and classes; (G,) difficult flags or None;
@@ -31,29 +31,25 @@ def proposal_target_layer(
     Returns float32 rois (R, 5) and labels (R, 1), then deltas, inside weights and outside weights
     (R, 4K). Given the proposals' (N,) `scores`, it also returns the RoIs' (R,); 1 for an added object.
     """
-    job = job_for(("roi_targets", "boxes", "loss"), settings)
-    xp, kernels = device_of(rois, gt_boxes)
-    rois, num_classes = device_of().boxes(to_host(rois), "rois", 5), int(num_classes)
+    rules = KEYWORDS.rules(settings)
+    kind = kind_of(rois, gt_boxes)
+    rois = rows_of(to_numpy(rois), "rois", 5)
     if rois[:, 0].any():
         raise ValueError("rois must be of one image, so its first column must be 0")
-    objects, classes = one_image_objects(gt_boxes, gt_ishard, dontcare_areas, job)
+    gt, masks = annotations(gt_boxes, gt_ishard, dontcare_areas)
+    classes = whole_numbers(gt[:, 4], "the last column of gt_boxes, the class,")
+    num_classes = whole_numbers(num_classes, "num_classes").item()
     if not all(0 < number < num_classes for number in classes.tolist()):
         raise ValueError(
             f"gt_boxes has classes {sorted(set(classes.tolist()))}; they run from 1 to {num_classes - 1}"
         )
-    given = np.ones(len(rois), np.float32) if scores is None else to_host(scores).astype(np.float32).ravel()
-    if len(given) != len(rois):
-        raise ValueError(f"scores has {len(given)} values for {len(rois)} rois")
 
-    proposals = Proposals(rois[:, 1:].copy(), given, whole(rois))
-    sample = roi_targets(proposals, objects, classes, draw_key(seed), job, kernels).sample
-    dense = dense_roi_targets(sample.boxes, sample.labels, sample.deltas, num_classes, job)
-    drawn = np.zeros((len(sample.boxes), 5), np.float32)
-    drawn[:, 1:] = sample.boxes
-    results = (
-        drawn,
-        sample.labels.astype(np.float32)[:, None],
-        *dense[2:],
-        *([] if scores is None else [sample.scores]),
+    given = None if scores is None else [to_numpy(scores).ravel()]
+    proposals = kind.give(np.array(rois[:, 1:], np.float32))  # they decide the device
+    targets = ops.roi_targets(
+        [proposals], [gt[:, :4]], [classes], rules, seed=image_seed(seed), scores=given, **masks
     )
-    return tuple(map(xp.asarray, results))
+    (dense,) = targets.dense(num_classes)
+    sampled = kind.give(with_batch_index(to_numpy(dense.rois)))
+    labels = kind.give(to_numpy(dense.labels).astype(np.float32)[:, None])
+    return sampled, labels, *dense[2:], *([] if scores is None else [targets.sampled()[0].scores])

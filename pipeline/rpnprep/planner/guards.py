@@ -7,11 +7,11 @@ objects or proposals, other than by recomputing them with a source or a setting 
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from rpnprep.config import Job
 from rpnprep.errors import UsageError
 from rpnprep.planner import forecast
-from rpnprep.planner.forecast import Loss
-from rpnprep.rpn.resolve import Choice
+from rpnprep.planner.forecast import Discard
+from rpnprep.rpn.models.watching import VARIABLE
+from rpnprep.rpn.resolve import ResolvedRpn
 from rpnprep.stages.fingerprints import EXEMPT, OF_THE_OBJECTS, shared_facts
 from rpnprep.store.location import PRIVATE, Location
 from rpnprep.store.manifest import DamagedManifest, Identity, Manifest
@@ -49,41 +49,57 @@ def claim(location: Location, identity: Identity, replace: bool) -> Manifest | N
 
 
 def unasked(
-    losses: list[Loss], stored: Manifest, job: Job, choice: Choice, named: Collection[str]
-) -> list[Loss]:
-    """Those that no setting among the `named` keys asks for."""
+    discards: list[Discard], stored: Manifest, planned: Manifest, rpn: ResolvedRpn, named: Collection[str]
+) -> list[Discard]:
+    """Those that no setting among the `named` keys asks for, each with its cause in words."""
+    job = planned.job
     before, after = stored.job.dotted(), job.dotted()
-    changed = [key for key in after if after[key] != before[key]]
+    forgotten = {
+        key: f"{key} was {before[key]!r} and is not given"
+        for key in after
+        if after[key] != before[key] and key not in named
+    }
     of_the_rpn = {*shared_facts("proposals", job, None), *(key for key in after if key.startswith("rpn."))}
     of_the_rpn -= {*OF_THE_OBJECTS, *EXEMPT} - {"rpn.checkpoint"}
-    forgotten = [key for key in changed if key in of_the_rpn and key not in named]
-    if choice.source and choice.source.name != stored.rpn:
-        forgotten = ["rpn.source"] if job.rpn.source is None else []
 
-    causes: dict[str, str | None] = {forecast.NO_SOURCE: choice.why_none}
-    reason = ", and ".join(f"{key} was {before[key]!r} and is not given" for key in forgotten) or None
-    causes |= dict.fromkeys([forecast.OVERWRITTEN, forecast.OTHER_VARIANTS], reason)
-    if any(key in OF_THE_OBJECTS and key in named and key.startswith("boxes.") for key in changed):
-        causes[forecast.FEWER_OBJECTS] = None
-    explained = ((loss, causes.get(loss.cause, loss.cause)) for loss in losses)
-    return [loss._replace(cause=cause) for loss, cause in explained if cause]
+    if planned.rpn == stored.rpn or (after["rpn.source"] and after["rpn.source"] == before["rpn.source"]):
+        overwriting = [why for key, why in forgotten.items() if key in of_the_rpn]
+        overwriting += [
+            f"the variable {name.removeprefix(VARIABLE)}, which the model reads, is no longer set"
+            for name, digest in stored.rpn_dependencies.items()
+            if name.startswith(VARIABLE) and digest and planned.rpn_dependencies.get(name) == ""
+        ]
+    else:  # with another source that the user named, every row is recomputed anyway
+        overwriting = (
+            [] if after["rpn.source"] else [f"rpn.source was {before['rpn.source']!r} and is not given"]
+        )
+    reasons = {
+        forecast.NO_SOURCE: [rpn.why_none],
+        forecast.OVERWRITTEN: overwriting,
+        forecast.OTHER_VARIANTS: [why for key, why in forgotten.items() if key.startswith("image.")],
+        forecast.OTHER_OBJECTS: [why for key, why in forgotten.items() if key.startswith("boxes.")],
+    }
+    explained = (
+        each._replace(cause=", and ".join(reasons.get(each.cause, [each.cause]))) for each in discards
+    )
+    return [each for each in explained if each.cause]
 
 
-def sizeable_part(losses: list[Loss], stored: Mapping[str, int]) -> str:
+def sizeable_part(discards: list[Discard], stored: Mapping[str, int]) -> str:
     """What is lost and why, in words, if it is too much; else empty. `stored` has the totals."""
-    lost, images = forecast.amounts(losses), len({loss.image_id for loss in losses})
+    lost, images = forecast.amounts(discards), len({discard.image_id for discard in discards})
     totals = {measure: max(stored[measure], lost[measure]) for measure in forecast.MEASURES}
     is_few = images <= max(min(FEW_IMAGES, stored["images"] - 1), 1)
     if is_few or all(lost[measure] <= SIZEABLE * total for measure, total in totals.items()):
         return ""
     names = forecast.MEASURES
     parts = [f"{lost[key]:,} of the {totals[key]:,} stored {names[key]}" for key in totals if lost[key]]
-    ((cause, _),) = Counter(loss.cause for loss in losses).most_common(1)
+    ((cause, _),) = Counter(discard.cause for discard in discards).most_common(1)
     return f"this run would discard {' and '.join(parts)}, because {cause}"
 
 
-def check_no_accident(losses: list[Loss], stored: Mapping[str, int], location: Location) -> None:
-    if part := sizeable_part(losses, stored):
+def check_no_accident(discards: list[Discard], stored: Mapping[str, int], location: Location) -> None:
+    if part := sizeable_part(discards, stored):
         raise UsageError(
             f"{part}. Nothing was changed. If this is meant, pass --replace; "
             f"`rpnprep run {location.label}` runs with the settings that the output records"

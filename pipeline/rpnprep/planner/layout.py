@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
 
-from rpnprep.datasets.record import Entry
+from rpnprep.datasets.types import Entry
 from rpnprep.store.manifest import Shard
 
 # A small data set is still cut into this many shards, to share among workers, unless they would be tiny.

@@ -1,58 +1,87 @@
-"""Compare one stored shard with its inputs and the job as they are now."""
+"""Why a shard's table must be redone. Every reason is given in this file.
+
+Each stored file has a stamp with its fingerprint: the settings, algorithm numbers, class list and input
+digests that it was made from (`stages/fingerprints.py`). A table of a shard is stale if
+
+1. the shard is new, is being split, or was chosen with --shards or --force;
+2. its file is missing or damaged;
+3. the file has an older format, or is older than a forced run that did not finish;
+4. any fact of its fingerprint differs from today's;
+5. the model raised on one of its pictures, and the user has not accepted that;
+6. the stored table that it is computed from is stale.
+
+A stale `proposals` table is rewritten, but its rows are reused one by one: see `stages/reuse.py`.
+"""
 
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, Self
 
-from rpnprep.datasets import Entry, read_input
-from rpnprep.datasets.inputs import inputs_signature, with_pictures
-from rpnprep.geometry.variants import Key
-from rpnprep.memo import Memo
+from rpnprep.datasets import Entry, read_image_files
+from rpnprep.datasets.image_files import files_signature, with_pictures
+from rpnprep.geometry.variants import VariantKey
 from rpnprep.rpn.inputs import RpnInputs
 from rpnprep.stages import fingerprints
 from rpnprep.stages.fingerprints import ANNOTATIONS, CLASSES, RPN_INPUTS, ClassList, Fingerprint
-from rpnprep.stages.recipe import Recipe
-from rpnprep.stages.reuse import Row
+from rpnprep.stages.graph import readers_of, uses_rpn
+from rpnprep.stages.resolved_job import ResolvedJob
+from rpnprep.stages.reuse import ProposalRow
 from rpnprep.store import files
-from rpnprep.store.files import Damaged, Receipt, ShardFile, Stamp
+from rpnprep.store.files import Counts, Damaged, Receipt, ShardFile, Stamp
 from rpnprep.store.location import PRIVATE, Location
-from rpnprep.store.manifest import Manifest
+from rpnprep.store.manifest import Manifest, Shard
 from rpnprep.store.tables import FORMAT_VERSION
 from rpnprep.store.verify import found_damaged
+from rpnprep.support.memo import Memo
 
 
-@dataclass
+@dataclass(frozen=True)
 class ShardState:
+    """A shard as the planner found it."""
+
     number: int
-    first: str
+    first: str  # see manifest.Shard, as for `generation`
     entries: list[Entry]
-    stale: dict[str, str] = field(default_factory=dict)  # why, by stage
-    counts: dict[str, dict[str, int]] = field(default_factory=dict)  # of the stored files, stale or not
-    receipts: dict[str, Receipt] = field(default_factory=dict)  # of the sound files, by name
+    stale: Mapping[str, str]  # why, by stage
+    generation: int = 0
+    counts: Mapping[str, Counts] = field(default_factory=dict)  # of the stored files, stale or not
+    receipts: Mapping[str, Receipt] = field(default_factory=dict)  # of the sound files, by name
     in_place: bool = False  # its stored files hold only its own range, so they may stay until replaced
-    generation: int = 0  # see manifest.Shard
     annotations: str = ""  # their digest now, if any file is stored
     memo: Memo = field(default_factory=Memo)
-    upgraded: dict[Key, Row] = field(default_factory=dict)  # see `upgrade.py`
-    parent: "ShardState | None" = None  # the stored shard that it is a piece of
-    removals: Counter[str] = field(default_factory=Counter)  # that redoing it is foreseen to make
+    upgraded: Mapping[VariantKey, ProposalRow] = field(default_factory=dict)  # see `upgrade.py`
+    origin: int | None = None  # the number of the stored shard that it is, or is a piece of
+    removals: Counter[str] = field(default_factory=Counter)  # what redoing it is foreseen to remove,
+    survivors: Counter[str] = field(default_factory=Counter)  # and to keep; see `forecast.MEASURES`
 
-    @property
-    def stored(self) -> Counter[str]:
-        """Its images, objects and rows of proposals."""
-        return measured(self.counts)
+    @classmethod
+    def new(cls, number: int, entries: list[Entry], stages: Sequence[str]) -> Self:
+        return cls(number, entries[0].image_id, entries, dict.fromkeys(stages, "new"))
 
+    def piece(
+        self, number: int, entries: list[Entry], stages: Sequence[str], survivors: Counter[str]
+    ) -> "ShardState":
+        """One of the shards that this one is split into."""
+        first = min(self.first, entries[0].image_id) if number == self.number else entries[0].image_id
+        stale = dict.fromkeys(stages, f"shard {self.number} has grown, and is split")
+        return ShardState(
+            number,
+            first,
+            entries,
+            stale,
+            self.generation,
+            memo=self.memo,
+            origin=self.number,
+            survivors=survivors,
+        )
 
-def measured(counts: Mapping[str, Mapping[str, int]]) -> Counter[str]:
-    """From the counts of the stages that are given."""
-    found = Counter(
-        {key: counts["images"][key] for key in ("images", "objects")} if "images" in counts else {}
-    )
-    return (
-        found if "proposals" not in counts else Counter({**found, "proposals": counts["proposals"]["rows"]})
-    )
+    def chosen(self, stages: Sequence[str]) -> Self:
+        """With every table to be redone, and no stored row to be reused."""
+        stale = {stage: self.stale.get(stage, "chosen") for stage in stages}
+        return replace(self, stale=stale, generation=self.generation + 1)
 
 
 def memo_file(shard: int | None) -> str:
@@ -61,91 +90,109 @@ def memo_file(shard: int | None) -> str:
 
 
 class Inspector:
-    def __init__(self, location: Location, stored: Manifest, recipe: Recipe, stages: Sequence[str]) -> None:
-        self._location, self._stored, self._recipe = location, stored, recipe
-        self._facts = {stage: fingerprints.shared_facts(stage, recipe.job, recipe.source) for stage in stages}
+    """Compares stored shards with their inputs and the job as they are now."""
+
+    def __init__(
+        self, location: Location, stored: Manifest, resolved: ResolvedJob, stages: Sequence[str]
+    ) -> None:
+        self._location = location
+        self._stored = stored
+        self._resolved = resolved
+        self._facts = {
+            stage: fingerprints.shared_facts(stage, resolved.job, resolved.source) for stage in stages
+        }
         self._sizes = files.list_files(location)
         self._damaged = found_damaged(location)
 
-    def inspect(self, state: ShardState) -> ShardState:
-        """Fill in `state`. Inputs are read only where a stored file could still be current."""
-        stamps = {}
-        for stage in self._facts:
-            try:
-                stamps[stage] = self._stamp(stage, state)
-                state.counts[stage] = stamps[stage].counts
-            except FileNotFoundError:
-                state.stale[stage] = "missing"
-            except Damaged:
-                state.stale[stage] = "damaged"
-        state.memo = Memo(self._location.read(memo_file(state.number)))
-        root, job, source = self._recipe.root, self._recipe.job, self._recipe.source
-        state.entries = entries = with_pictures(root, state.entries, state.memo)
-        if stamps:
-            state.annotations = state.memo.get(
-                ANNOTATIONS,
-                inputs_signature(root, entries),
-                lambda: fingerprints.annotations_digest(read_input(root, entry) for entry in entries),
+    def inspect(self, shard: Shard, entries: list[Entry]) -> ShardState:
+        """Inputs are read only where a stored file could still be current."""
+        root, job, source = self._resolved.root, self._resolved.job, self._resolved.source
+        memo = Memo(self._location.read(memo_file(shard.number)))
+        entries = with_pictures(root, entries, memo)
+
+        @cache
+        def annotations() -> str:
+            read = (read_image_files(root, entry) for entry in entries)
+            return memo.get(
+                ANNOTATIONS, files_signature(root, entries), lambda: fingerprints.annotations_digest(read)
             )
 
-        rpn_inputs = None
-        for stage, stamp in stamps.items():
-            changes = self._changes(stage, stamp, state)
-            if not changes and fingerprints.uses_rpn(stage) and source:
-                rpn_inputs = rpn_inputs or RpnInputs(source, entries, state.memo).digest(job)
-                changes = differences(stamp.fingerprint, {RPN_INPUTS: rpn_inputs})
-            if changes:
-                state.stale[stage] = "; ".join(changes)
-        if "proposals" in state.stale:  # a model may not repeat itself to the bit, and ranks must match
-            state.stale.setdefault("roi_targets", "its proposals are stale")
-        state.stale = {stage: state.stale[stage] for stage in self._facts if stage in state.stale}
-        return state
+        @cache
+        def rpn_inputs() -> str:
+            return RpnInputs(source, entries, memo).digest(job) if source else ""
 
-    def _changes(self, stage: str, stamp: Stamp, state: ShardState) -> list[str]:
-        if stamp.format < FORMAT_VERSION:
-            return [f"it has format {stamp.format}"]
-        if stamp.generation != state.generation:
-            return ["a forced run did not finish"]
-        if changes := differences(stamp.fingerprint, self._facts[stage] | {ANNOTATIONS: state.annotations}):
-            return changes
-        if not ClassList(*stamp.fingerprint[CLASSES]).holds_for(stage, self._recipe.classes):
-            return [f"{CLASSES} changed"]
-        # No test can show that the picture was at fault, so it is tried again until the user accepts it.
-        accepted = any(each.startswith("model_error") for each in self._recipe.job.data.accept)
-        return (
-            ["the RPN raised on a picture"]
-            if "rejection model_error" in stamp.counts and not accepted
-            else []
+        stale, counts = {}, {}
+        receipts: dict[str, Receipt] = {}
+        for stage in self._facts:
+            try:
+                stamp = self._stamp(stage, shard.number, receipts)
+            except (FileNotFoundError, Damaged) as error:
+                stale[stage] = "damaged" if isinstance(error, Damaged) else "missing"
+                continue
+            counts[stage] = stamp.counts
+            changes = self._changes(stage, stamp, shard.generation, annotations())
+            if not changes and uses_rpn(stage):
+                changes = differences(stamp.fingerprint, {RPN_INPUTS: rpn_inputs()})
+            if changes:
+                stale[stage] = "; ".join(changes)
+        stale = {reader: f"its {table} are stale" for table in stale for reader in readers_of(table)} | stale
+        return ShardState(
+            shard.number,
+            shard.first,
+            entries,
+            {stage: stale[stage] for stage in self._facts if stage in stale},
+            shard.generation,
+            counts,
+            receipts,
+            in_place=True,
+            annotations=annotations() if counts else "",
+            memo=memo,
+            origin=shard.number,
         )
 
-    def _stamp(self, stage: str, state: ShardState) -> Stamp:
-        stamp = self._open(files.table_file(stage, state.number), state)
-        problems = files.problems_file(stage, state.number)
+    def _changes(self, stage: str, stamp: Stamp, generation: int, annotations: str) -> list[str]:
+        if stamp.format < FORMAT_VERSION:
+            return [f"it has format {stamp.format}"]
+        if stamp.generation != generation:
+            return ["a forced run did not finish"]
+        if changes := differences(stamp.fingerprint, self._facts[stage] | {ANNOTATIONS: annotations}):
+            return changes
+        if not ClassList(*stamp.fingerprint[CLASSES]).holds_for(stage, self._resolved.classes):
+            return [f"{CLASSES} changed"]
+        # No test can show that the picture was at fault, so it is tried again until the user accepts it.
+        accepted = any(each.startswith("model_error") for each in self._resolved.job.data.accept)
+        return ["the RPN raised on a picture"] if stamp.counts.model_errors and not accepted else []
+
+    def _stamp(self, stage: str, shard: int, receipts: dict[str, Receipt]) -> Stamp:
+        """Adds to `receipts` each file that is sound. Raises FileNotFoundError or Damaged."""
+        name = files.table_file(stage, shard)
+        stamp, receipts[name] = self._open(name)
+        problems = files.problems_file(stage, shard)
         if files.has_problems_file(stage, stamp):
-            if self._open(problems, state).fingerprint != stamp.fingerprint:
+            own_stamp, receipts[problems] = self._open(problems)
+            if own_stamp.fingerprint != stamp.fingerprint:
                 raise Damaged
         elif problems in self._sizes:  # left by a run that was stopped between the two files
             raise Damaged
         return stamp
 
-    def _open(self, name: str, state: ShardState) -> Stamp:
+    def _open(self, name: str) -> tuple[Stamp, Receipt]:
         if name not in self._sizes:
             raise FileNotFoundError
         if name in self._damaged:
             raise Damaged
         # A local file is cheap to check whole. In an object store that is left to `verify`.
         content = self._location.read(name) if self._location.is_local else None
-        file = ShardFile(self._location, name, content)
+        stamp = ShardFile(self._location, name, content).stamp
         receipt = self._stored.files.get(name)
-        if receipt is None or receipt.fingerprint != files.digest(file.stamp.fingerprint):
+        if receipt is None or not receipt.same_inputs(stamp):
             # Written by a run that did not end, so only its own page checksums vouch for it.
             content = content or self._location.read(name) or b""
             ShardFile(self._location, name, content).read()
-            receipt = files.receipt_for(content, file.stamp)
-        elif receipt.size != self._sizes[name] or (content and receipt.checksum != files.checksum(content)):
+            return stamp, files.receipt_for(content, stamp)
+        if receipt.size != self._sizes[name] or (content and not receipt.same_bytes(content)):
             raise Damaged
-        state.receipts[name] = receipt
-        return file.stamp
+        return stamp, receipt
 
 
 def differences(stored: Fingerprint, wanted: Fingerprint) -> list[str]:

@@ -9,13 +9,13 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from rpnprep.datasets import Entry, read_input
-from rpnprep.geometry.variants import Key
+from rpnprep.datasets import Entry, read_image_files
+from rpnprep.geometry.variants import VariantKey
 from rpnprep.planner.staleness import ShardState, differences
 from rpnprep.rpn.inputs import RpnInputs
 from rpnprep.stages import fingerprints
-from rpnprep.stages.recipe import Recipe
-from rpnprep.stages.reuse import Row, digests_for, rows_of
+from rpnprep.stages.resolved_job import ResolvedJob
+from rpnprep.stages.reuse import ProposalRow, digests_for, rows_of
 from rpnprep.store import files
 from rpnprep.store.columns import from_table, keys_of, to_table
 from rpnprep.store.files import Damaged, ShardFile
@@ -24,19 +24,21 @@ from rpnprep.store.manifest import Manifest
 
 
 def digests_of_old_rows(
-    location: Location, stored: Manifest, recipe: Recipe, state: ShardState
-) -> dict[Key, Row]:
+    location: Location, stored: Manifest, resolved: ResolvedJob, state: ShardState
+) -> dict[VariantKey, ProposalRow]:
     """Rows without their boxes; none if the shard cannot vouch for them."""
-    source, job = recipe.source, stored.job
+    source = resolved.source
     # Format 1 could take one Python model for another, so the name must be the same too.
-    if stored.format_version > 1 or source is None or (source.is_model and source.name != stored.rpn):
+    is_python = resolved.model and resolved.model.model.folder
+    if stored.format_version > 1 or source is None or (is_python and source.name != stored.rpn):
         return {}
+    job = stored.job
     with suppress(FileNotFoundError, Damaged):
         names = files.table_file("images", state.number), files.table_file("proposals", state.number)
         images, proposals = (ShardFile(location, name) for name in names)
         facts = fingerprints.shared_facts("images", job, None)
         made_from = fingerprints.shared_facts("proposals", job, None) | {
-            "RPN": recipe.model.format_1_identity if recipe.model else source.identity,
+            "RPN": resolved.model.format_1_identity if resolved.model else source.identity,
             fingerprints.ANNOTATIONS: images.stamp.fingerprint[fingerprints.ANNOTATIONS],
         }
         if differences(images.stamp.fingerprint, facts) or differences(
@@ -45,7 +47,7 @@ def digests_of_old_rows(
             return {}
         table = images.read()
         columns = from_table(table)
-        inputs = RpnInputs(source, _entries_then(location, recipe, state, columns), state.memo)
+        inputs = RpnInputs(source, _entries_then(location, resolved, state, columns), state.memo)
         if inputs.digest(job) == proposals.stamp.fingerprint[fingerprints.RPN_INPUTS]:
             resized = np.array([columns["resized_height"], columns["resized_width"]], int).T
             geometry = (
@@ -56,11 +58,11 @@ def digests_of_old_rows(
             )
             settings = dict(zip(keys_of(table), digests_for(job, source, *geometry), strict=True))
             keys = keys_of(proposals.read(["image_id", "flipped", "short_side"]))
-            return {key: Row(inputs.variant_digest(key), settings[key]) for key in keys}
+            return {key: ProposalRow(inputs.variant_digest(key), settings[key]) for key in keys}
     return {}
 
 
-def old_rows(location: Location, state: ShardState) -> dict[Key, Row]:
+def old_rows(location: Location, state: ShardState) -> dict[VariantKey, ProposalRow]:
     """`state.upgraded`, with the boxes."""
     with suppress(FileNotFoundError, Damaged):
         if state.upgraded:
@@ -74,12 +76,14 @@ def old_rows(location: Location, state: ShardState) -> dict[Key, Row]:
 
 
 def _entries_then(
-    location: Location, recipe: Recipe, state: ShardState, images: dict[str, list[str]]
+    location: Location, resolved: ResolvedJob, state: ShardState, images: dict[str, list[str]]
 ) -> list[Entry]:
     """The shard's images when it was made, the rejected ones too, each with its picture."""
     problems: pa.Table = ShardFile(location, files.problems_file("images", state.number)).read(["image_id"])
     listed = {entry.image_id: entry for entry in state.entries}
     pictures: dict[str, str | None] = dict(zip(images["image_id"], images["file"], strict=True))
     for image_id in set(problems["image_id"].to_pylist()) - pictures.keys():
-        pictures[image_id] = read_input(recipe.root, listed[image_id]).picture if image_id in listed else None
+        pictures[image_id] = (
+            read_image_files(resolved.root, listed[image_id]).picture if image_id in listed else None
+        )
     return [Entry(image_id, "", pictures[image_id]) for image_id in sorted(pictures)]

@@ -1,15 +1,6 @@
 """Read an output for training: `rpnprep.open(out)` gives a `Reader` of `Record`s."""
 
 from rpnprep.reader.reader import Epoch, Reader
-from rpnprep.reader.record import Record, SparseAnchorTargets, SparseRoiTargets
-from rpnprep.stages.dense import DenseAnchorTargets, DenseRoiTargets
+from rpnprep.reader.record import Record
 
-__all__ = [
-    "DenseAnchorTargets",
-    "DenseRoiTargets",
-    "Epoch",
-    "Reader",
-    "Record",
-    "SparseAnchorTargets",
-    "SparseRoiTargets",
-]
+__all__ = ["Epoch", "Reader", "Record"]

@@ -11,22 +11,27 @@ from typing import SupportsIndex
 
 from rpnprep.config import Job
 from rpnprep.datasets import Dataset, open_dataset
+from rpnprep.datasets.problems import Problem
 from rpnprep.errors import UsageError
-from rpnprep.problems import Problem
+from rpnprep.ops import Rules
 from rpnprep.reader.record import Context, Record
 from rpnprep.reader.rows import Row, Rows
-from rpnprep.sampling.generator import pick_variant
-from rpnprep.store.files import ShardFile, problems_file
+from rpnprep.stages.graph import uses_rpn
+from rpnprep.stages.seeds import pick_variant
+from rpnprep.store.files import problems_file, read_problems
 from rpnprep.store.location import Location
 from rpnprep.store.manifest import Manifest
-from rpnprep.store.tables import ANCHOR_STAGES
 from rpnprep.store.verify import require_sound
 
 
 class Reader:
     """One item for each stored variant, in id order. It works as a PyTorch map-style data set.
 
-    `data_root` is the data set as `--data` takes it, if it has moved since the output was made.
+    location: the output's folder or URI. One that is unfinished, mixed or damaged raises OutputError.
+    data_root: the data set as `--data` takes it, if it has moved since the output was made.
+
+    `classes` has the names of classes 1 onwards, `job` the resolved settings, `rules` the same for `ops`,
+    and `tables` the names of the tables that exist.
     """
 
     def __init__(
@@ -38,7 +43,10 @@ class Reader:
         self.job: Job = manifest.job
         self.classes = manifest.classes  # class n is classes[n - 1]; 0 is background
         self.tables = manifest.stages
-        self._place, self._label, self._shards = place, place.label, manifest.shards
+        self.location = place
+        self.manifest = manifest
+        self._label = place.label
+        self._shards = manifest.shards
         self._problem_files = {name for name in manifest.files if name.startswith("problems/")}
         self._starts = [0, *accumulate(shard.rows for shard in manifest.shards)]
         self._rows = Rows(place, manifest)
@@ -46,7 +54,8 @@ class Reader:
         self.data_root = (
             self._moved_root(Path(data_root).expanduser()) if data_root else Path(manifest.data_root)
         )
-        self._context = Context(self.job, self.classes, self.tables, self.data_root)
+        self.rules = Rules(self.job)
+        self._context = Context(self.job, self.rules, self.classes, self.tables, self.data_root)
 
     def __repr__(self) -> str:
         return f"<rpnprep output {self._label}: {len(self):,} variants>"
@@ -77,14 +86,17 @@ class Reader:
         return self._at(self._starts[place] + number, epoch=0)
 
     def for_epoch(self, epoch: int) -> "Epoch":
-        """One variant of each image, drawn for this epoch. Its records' draws default to this epoch too."""
+        """One variant of each image, picked for this epoch. Its records sample for this epoch too."""
         return Epoch(self, epoch)
 
     def problems(self, stage: str) -> list[Problem]:
         """The rows of the `problems` table that arose while this table was made."""
-        names = (problems_file(stage, shard.number) for shard in self._shards)
-        tables = (ShardFile(self._place, name).read() for name in names if name in self._problem_files)
-        return [Problem(**row) for table in tables for row in table.to_pylist()]
+        numbers = (
+            shard.number
+            for shard in self._shards
+            if problems_file(stage, shard.number) in self._problem_files
+        )
+        return [problem for number in numbers for problem in read_problems(self.location, stage, number)]
 
     def dataset(self) -> Dataset:
         """The data set as it is listed now."""
@@ -109,7 +121,7 @@ class Reader:
         def load(stage: str) -> Row | None:
             key = image["image_id"], image["flipped"], image["short_side"]
             # Only proposals, and what follows from them, can lack a variant.
-            found = number if stage in ANCHOR_STAGES else self._rows.find(stage, shard, key)
+            found = self._rows.find(stage, shard, key) if uses_rpn(stage) else number
             return None if found is None else self._rows.row(stage, shard, found)
 
         return Record(self._context, image, load, epoch)

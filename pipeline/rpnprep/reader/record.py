@@ -4,71 +4,97 @@ import operator
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from rpnprep import ops
 from rpnprep.config import Job
 from rpnprep.datasets.pictures import load_picture, stored_size
 from rpnprep.errors import OutputError
-from rpnprep.geometry.grids import image_grids, inside_mask, level_shapes, list_anchors
-from rpnprep.kernels import kernels_for, rules
-from rpnprep.kernels.interface import Array, Coder, Grids, Objects, Proposals
-from rpnprep.ragged import whole
+from rpnprep.kernels import cpu_kernels
+from rpnprep.kernels.interface import AnchorMatches, Grids, GroundTruth, Proposals
+from rpnprep.ops.arguments import Size
+from rpnprep.ops.array_kinds import to_numpy
+from rpnprep.ops.grids import GridShape, level_shapes, list_anchors, make_grids
+from rpnprep.ops.roi_targets import match_rois, per_class, sample_rois
 from rpnprep.reader.rows import Row
-from rpnprep.sampling.anchors import AnchorPools, draw_anchors
-from rpnprep.sampling.generator import Purpose, draw_keys
-from rpnprep.stages import dense
-from rpnprep.stages.roi_targets import roi_targets
+from rpnprep.stages.seeds import Purpose, variant_seeds
 from rpnprep.store.columns import BOX, DELTAS
-from rpnprep.store.tables import STAGES
+from rpnprep.store.tables import VARIANT_TABLES
+from rpnprep.support.arrays import Array
+from rpnprep.support.ragged import whole
+
+Value = TypeVar("Value")
 
 
 class Context(NamedTuple):
     """What the records of one output share."""
 
     job: Job
+    rules: ops.Rules
     classes: tuple[str, ...]
     tables: tuple[str, ...]
     data_root: Path
 
 
-class SparseAnchorTargets(NamedTuple):
-    """The S drawn anchors."""
+class Cell(Generic[Value]):
+    """An attribute that reads the record's cell of the `images` column of the same name."""
 
-    index: Array  # type: ignore[assignment]  # (S,) int32, ascending
-    labels: Array  # (S,) int8: 1 foreground, 0 background
-    deltas: Array  # (S, 4) float32; 0 for background
-    outside_weights: Array  # (S,) float32
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._column = name
 
-
-class SparseRoiTargets(NamedTuple):
-    """The R drawn RoIs."""
-
-    rois: Array  # (R, 4) float32
-    labels: Array  # (R,) int32 class; 0 is background
-    deltas: Array  # (R, 4) float32; 0 for background
-    gt: Array  # (R,) int32 row of gt_boxes; -1 for background
-    iou: Array
-    scores: Array  # 1 for an added object
+    def __get__(self, record: "Record | None", owner: type | None = None) -> Value:
+        if record is None:
+            return self  # type: ignore[return-value]
+        try:
+            return _own(record._image[self._column])
+        except KeyError:
+            raise AttributeError(f"this output is older than {self._column}; run its job again") from None
 
 
 class Record:
-    """Boxes are float32 x1, y1, x2, y2 in the pixels of `image()`. K is the number of anchors.
+    """Boxes are float32 x1, y1, x2, y2 in the pixels of `image()`. The shape letters are those of `ops`.
 
-    The scalar columns of the `images` table are attributes: `image_id`, `flipped`, `short_side`, `file`,
-    `width`, `height`, `resized_width`, `resized_height`, `scale`, `padded_width`, `padded_height`.
-    An `epoch` of None is the one that the record was fetched for: 0, unless through `for_epoch`.
+    An `epoch` of None is the one that the record was fetched for: 0, unless through `for_epoch`. A `canvas`
+    is the (height, width) of the padded batch that the image is in; by default, it is in a batch of one.
     """
 
-    def __init__(self, context: Context, image: Row, load: Callable[[str], Row | None], epoch: int) -> None:
-        self._context, self._image, self._load, self.epoch = context, image, load, epoch
-        self._rows: dict[str, Row | None] = {}
+    image_id = Cell[str]()
+    flipped = Cell[bool]()
+    short_side = Cell[int]()
+    file = Cell[str | None]()  # the picture, relative to the data set's root
+    orientation = Cell[int]()
+    width = Cell[int]()
+    height = Cell[int]()
+    resized_width = Cell[int]()
+    resized_height = Cell[int]()
+    scale = Cell[float]()
+    padded_width = Cell[int]()
+    padded_height = Cell[int]()
+    picture_width = Cell[int | None]()
+    picture_height = Cell[int | None]()
+    grid_width = Cell[Array]()  # (L,), like grid_height
+    grid_height = Cell[Array]()
+    gt_class = Cell[Array]()  # (G,), like the other gt_ columns
+    gt_difficult = Cell[Array]()
+    gt_id = Cell[Array]()
+    gt_category_id = Cell[Array]()
+    gt_area = Cell[Array]()
+    gt_x1, gt_y1, gt_x2, gt_y2 = Cell[Array](), Cell[Array](), Cell[Array](), Cell[Array]()
+    dontcare_x1, dontcare_y1, dontcare_x2, dontcare_y2 = (
+        Cell[Array](),
+        Cell[Array](),
+        Cell[Array](),
+        Cell[Array](),
+    )
 
-    def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and name in self._image:
-            return _own(self._image[name])
-        raise AttributeError(f"a record has no attribute {name!r}")
+    def __init__(self, context: Context, image: Row, load: Callable[[str], Row | None], epoch: int) -> None:
+        self.epoch = epoch
+        self._context = context
+        self._image = image
+        self._load = load
+        self._rows: dict[str, Row | None] = {}
 
     def __repr__(self) -> str:
         return f"<record {self.image_id!r}, flipped={self.flipped}, short_side={self.short_side}>"
@@ -80,16 +106,17 @@ class Record:
 
     @property
     def gt_boxes(self) -> Array:
-        """(G, 4), beside `gt_class` and `gt_difficult`."""
+        """(G, 4) ground truth."""
         return _stacked(self._image, BOX, "gt_")
 
     @property
     def dontcare_boxes(self) -> Array:
+        """(D, 4)"""
         return _stacked(self._image, BOX, "dontcare_")
 
     @property
-    def grid_shapes(self) -> list[tuple[int, int, int]]:
-        """Rows, columns and anchors a cell, for each level."""
+    def grid_shapes(self) -> list[GridShape]:
+        """Rows, columns and anchors per cell, for each level."""
         return level_shapes(self._grids, 0)
 
     @property
@@ -106,93 +133,104 @@ class Record:
                 f"{self.file} is {size[0]} x {size[1]}, but was {expected[0]} x {expected[1]} when the "
                 "output was made; run its job again"
             )
-        return load_picture(
-            content, self.orientation, self.flipped, (self.resized_height, self.resized_width)
-        )
+        return load_picture(content, self.orientation, self.flipped, self._size)
 
-    def anchors(self) -> Array:
-        """(K, 4), in order level, y, x, shape."""
-        return list_anchors(self._grids, 0)
+    def anchors(self, *, canvas: Size | None = None) -> Array:
+        """(K, 4), in order level, row, column, shape."""
+        return list_anchors(self._grids, 0) if canvas is None else ops.anchors(canvas, self._context.rules)
 
-    def overlaps(self) -> Array:
+    def overlaps(self, *, canvas: Size | None = None) -> Array:
         """(K, G) IoU of every anchor with every object, in the preset's precision."""
-        offset = rules.iou_offset(self._context.job)
-        anchors, boxes = self.anchors().astype(offset.dtype), self.gt_boxes.astype(offset.dtype)
-        return kernels_for("cpu").overlaps(anchors, boxes, offset)
+        return ops.overlaps(self.anchors(canvas=canvas), self.gt_boxes, self._context.rules)
 
-    def anchor_labels(self) -> Array:
-        """(K,) int8, before sampling: 1 foreground, 0 background, -1 neither."""
-        row, labels = self._row("anchor_targets"), inside_mask(self._grids, 0).view(np.int8) - np.int8(1)
-        labels[row["ignore_index"]], labels[row["fg_index"]] = -1, 1
-        return labels
+    def anchor_labels(self, *, canvas: Size | None = None) -> Array:
+        """(K,) int8, before sampling: 1 foreground, 0 background, -1 ignored."""
+        return self._anchor_targets(None, canvas).labels()[0]
 
-    def anchor_sample(self, epoch: int | None = None) -> SparseAnchorTargets:
-        """An epoch's draw of anchors, sparse. Epoch 0's is the stored one."""
-        row, (index, labels) = self._row("anchor_targets"), self._draw_anchors(epoch)
-        fg, deltas = labels.view(bool), np.zeros((len(index), 4), np.float32)
-        deltas[fg] = _stacked(row, DELTAS)[row["fg_index"].searchsorted(index[fg])]
-        return SparseAnchorTargets(index, labels, deltas, dense.outside_weights(labels, self._context.job))
+    def anchor_sample(self, epoch: int | None = None, *, canvas: Size | None = None) -> ops.SampledAnchors:
+        """An epoch's sample of anchors. Epoch 0's is the stored one."""
+        return self._anchor_targets(epoch, canvas).sampled()[0]
 
-    def anchor_targets(self, epoch: int | None = None) -> dense.DenseAnchorTargets:
-        """The same draw as (K,) labels and (K, 4) deltas, inside weights and outside weights.
-
-        Every anchor that is foreground before sampling has its deltas; the others have 0.
-        """
-        row, job = self._row("anchor_targets"), self._context.job
-        regression = row["fg_index"], _stacked(row, DELTAS)
-        return dense.dense_anchor_targets(row["num_anchors"], *self._draw_anchors(epoch), *regression, job)
+    def anchor_targets(
+        self, epoch: int | None = None, *, canvas: Size | None = None
+    ) -> ops.DenseAnchorTargets:
+        """The same sample as (K,) labels and (K, 4) deltas, inside weights and outside weights."""
+        return ops.DenseAnchorTargets(*(batch[0] for batch in self._anchor_targets(epoch, canvas).dense()))
 
     def proposals(self) -> tuple[Array, Array]:
         """(P, 4) boxes and (P,) scores, best first."""
         row = self._row("proposals")
         return _stacked(row, BOX), row["score"].copy()
 
-    def roi_sample(self, epoch: int | None = None) -> SparseRoiTargets:
-        """An epoch's draw of RoIs, with one set of deltas each. Epoch 0's is the stored one."""
+    def roi_sample(self, epoch: int | None = None) -> ops.SampledRois:
+        """An epoch's sample of RoIs, with one set of deltas each. Epoch 0's is the stored one."""
         boxes, scores = self.proposals()
-        gt, areas = self.gt_boxes, self.dontcare_boxes
-        objects = Objects(gt, self.gt_difficult, whole(gt), areas, whole(areas))
-        arguments = objects, self.gt_class, self._keys(epoch, "rois"), self._context.job, kernels_for("cpu")
-        drawn = roi_targets(Proposals(boxes, scores, whole(boxes)), *arguments).sample
-        return SparseRoiTargets(drawn.boxes, drawn.labels, drawn.deltas, drawn.gt, drawn.iou, drawn.scores)
+        proposals = Proposals(boxes, scores, whole(boxes))
+        gt, dontcare = self.gt_boxes, self.dontcare_boxes
+        ground_truth = GroundTruth(gt, self.gt_difficult, whole(gt), dontcare, whole(dontcare))
+        rules = self._context.rules
+        matches = match_rois(proposals, ground_truth, rules, cpu_kernels())
+        seeds = self._seeds(epoch, "rois")
+        return sample_rois(proposals, matches, ground_truth, self.gt_class, seeds, rules, cpu_kernels())[0]
 
-    def roi_targets(self, epoch: int | None = None) -> dense.DenseRoiTargets:
-        """The same draw as RoIs, labels, and deltas and both weights with 4 columns for each class."""
-        rois, labels, deltas, *_ = self.roi_sample(epoch)
-        return dense.dense_roi_targets(
-            rois, labels, deltas, len(self._context.classes) + 1, self._context.job
-        )
+    def roi_targets(self, epoch: int | None = None) -> ops.DenseRoiTargets:
+        """The same sample as RoIs, labels, and deltas and both weights with four columns for each class."""
+        return per_class(self.roi_sample(epoch), len(self._context.classes) + 1, self._context.rules)
 
-    def decode_anchors(self, deltas: Array, index: Array | None = None) -> Array:
-        """The boxes that an RPN's deltas give, for all anchors or those at `index`; unclipped.
-
-        With inclusive pixels, x2 and y2 come out one larger than was encoded, as in those frameworks.
-        """
-        anchors = self.anchors() if index is None else self.anchors()[index]
-        return _decoded(anchors, deltas, rules.anchor_coder(self._context.job))
+    def decode_anchors(
+        self, deltas: Array, index: Array | None = None, *, canvas: Size | None = None
+    ) -> Array:
+        """The boxes that an RPN's deltas give, for all anchors or those at `index`: see `ops.decode`."""
+        anchors = self.anchors(canvas=canvas)
+        return to_numpy(ops.decode(anchors if index is None else anchors[index], deltas, self._context.rules))
 
     def decode_rois(self, rois: Array, deltas: Array) -> Array:
-        """Likewise for a detection head's (R, 4) deltas."""
-        return _decoded(rois, deltas, rules.roi_coder(self._context.job))
-
-    @cached_property
-    def _grids(self) -> Grids:
-        return image_grids(self._context.job, self.resized_height, self.resized_width)
+        """The boxes that a detection head's (R, 4) deltas give."""
+        return to_numpy(ops.decode(rois, deltas, self._context.rules, rois=True))
 
     def row(self, stage: str) -> Row:
         """This variant's stored row of a table, by column. Raises LookupError if it has none."""
         return {name: _own(cell) for name, cell in self._row(stage).items()}
 
+    @property
+    def _size(self) -> tuple[int, int]:
+        return self.resized_height, self.resized_width
+
+    @cached_property
+    def _grids(self) -> Grids:
+        return make_grids(self._context.rules, np.array([self._size]))
+
+    def _anchor_targets(self, epoch: int | None, canvas: Size | None) -> ops.AnchorTargets:
+        """From the stored row, or on another canvas from the stored ground truth."""
+        rules = self._context.rules
+        seeds = self._seeds(epoch, "anchors")
+        if canvas is not None and tuple(canvas) != (self.padded_height, self.padded_width):
+            masks: dict[str, Any] = {"difficult": [self.gt_difficult], "dontcare": [self.dontcare_boxes]}
+            return ops.anchor_targets(
+                [self.gt_boxes], [self._size], rules, canvas=canvas, seed=seeds.tolist(), **masks
+            )
+        row = self._row("anchor_targets")
+        fg, gt, iou, ignored, best = (
+            row[name].copy() for name in ("fg_index", "fg_gt", "fg_iou", "ignore_index", "gt_best_iou")
+        )
+        matches = AnchorMatches(fg, gt, iou, _stacked(row, DELTAS), whole(fg), ignored, whole(ignored), best)
+        return ops.AnchorTargets(self._grids, matches, seeds, rules)
+
     def _picture_size(self) -> tuple[int, int] | None:
         if "picture_width" in self._image:
-            return self.picture_width and (self.picture_width, self.picture_height)
+            return self._image["picture_width"] and (
+                self._image["picture_width"],
+                self._image["picture_height"],
+            )
         if self._context.job.data.trust_size == "annotation":  # format 1 then has no record of it
             return None
         return (self.height, self.width) if self.orientation >= 5 else (self.width, self.height)
 
     def _row(self, stage: str) -> Row:
-        if stage not in STAGES:
-            raise LookupError(f"{stage!r} is not one of the tables with a row a variant: {', '.join(STAGES)}")
+        if stage not in VARIANT_TABLES:
+            raise LookupError(
+                f"{stage!r} is not one of the tables with a row per variant: {', '.join(VARIANT_TABLES)}"
+            )
         if stage not in self._context.tables:
             raise LookupError(f"this output has no {stage}, because it was made without an RPN")
         row = self._rows[stage] = self._rows.get(stage) or self._load(stage)
@@ -200,20 +238,11 @@ class Record:
             raise LookupError(f"{self!r} has no {stage}; the problems table says why")
         return row
 
-    def _keys(self, epoch: int | None, purpose: Purpose) -> Array:
+    def _seeds(self, epoch: int | None, purpose: Purpose) -> Array:
         epoch = self.epoch if epoch is None else operator.index(epoch)
-        return draw_keys(
+        return variant_seeds(
             self._context.job.seed, [(self.image_id, self.flipped, self.short_side)], epoch, purpose
         )
-
-    def _draw_anchors(self, epoch: int | None) -> tuple[Array, Array]:
-        row = self._row("anchor_targets")
-        fg, ignored = row["fg_index"].copy(), row["ignore_index"].copy()  # Numba compiles anew for read-only
-        pools = AnchorPools(fg, whole(fg), ignored, whole(ignored))
-        sample = draw_anchors(
-            self._grids, pools, self._keys(epoch, "anchors"), self._context.job.anchor_targets
-        )
-        return sample.indices, sample.labels
 
 
 def _own(cell: Any) -> Any:
@@ -223,10 +252,3 @@ def _own(cell: Any) -> Any:
 
 def _stacked(row: Row, names: tuple[str, ...], prefix: str = "") -> Array:
     return np.array([row[prefix + name] for name in names]).T.copy()
-
-
-def _decoded(boxes: Array, deltas: Array, coder: Coder) -> Array:
-    boxes, deltas = np.array(boxes, np.float32), np.array(deltas, np.float32)
-    if boxes.ndim != 2 or boxes.shape[1] != 4 or boxes.shape != deltas.shape:
-        raise ValueError(f"boxes {boxes.shape} and deltas {deltas.shape} must both be (N, 4)")
-    return kernels_for("cpu").decode(boxes, deltas, coder)

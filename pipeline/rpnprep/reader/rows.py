@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from rpnprep.errors import OutputError
-from rpnprep.geometry.variants import Key
+from rpnprep.geometry.variants import VariantKey
 from rpnprep.store import files
-from rpnprep.store.columns import Lists, from_table, keys_of
+from rpnprep.store.columns import ListColumn, from_table, keys_of
 from rpnprep.store.files import ShardFile
 from rpnprep.store.location import Location
 from rpnprep.store.manifest import Manifest
@@ -61,12 +61,12 @@ class Rows:
         columns = self._cached((stage, shard, group), lambda: self._load_group(stage, shard, group))
         return {
             name: cells.values[cells.offsets[place] : cells.offsets[place + 1]]
-            if type(cells) is Lists
+            if type(cells) is ListColumn
             else cells[place]
             for name, cells in columns.items()
         }
 
-    def find(self, stage: str, shard: int, key: Key) -> int | None:
+    def find(self, stage: str, shard: int, key: VariantKey) -> int | None:
         """The number of the row with this key."""
         return self._cached((stage, shard, "keys"), lambda: self._load_keys(stage, shard)).get(key)
 
@@ -83,7 +83,7 @@ class Rows:
         table = self._file(stage, shard).read(group=group)
         return from_table(table), table.get_total_buffer_size() + ROW_BYTES * (len(table) + table.num_columns)
 
-    def _load_keys(self, stage: str, shard: int) -> tuple[dict[Key, int], int]:
+    def _load_keys(self, stage: str, shard: int) -> tuple[dict[VariantKey, int], int]:
         keys = keys_of(self._file(stage, shard).read([column.name for column in KEY]))
         return {key: number for number, key in enumerate(keys)}, ROW_BYTES * (len(keys) + 1)
 
@@ -94,7 +94,7 @@ class Rows:
     def _open(self, name: str) -> ShardFile:
         try:
             file = ShardFile(self._location, name)
-            if files.digest(file.stamp.fingerprint) == self._manifest.files[name].fingerprint:
+            if self._manifest.files[name].same_inputs(file.stamp):
                 return file
         except FileNotFoundError:
             pass

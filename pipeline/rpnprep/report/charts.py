@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpnprep.kernels.interface import Array
-from rpnprep.report.figures import Recall, Shape
+from rpnprep.report.figures import Recall, ShapeUse
 from rpnprep.report.objects import GOOD_IOU
+from rpnprep.support.arrays import Array
 
 WIDTH, HEIGHT = 440, 220  # of the plotted area
 DOTS_AN_OCTAVE = 4
 
 
-class Axis(NamedTuple):
+class ChartAxis(NamedTuple):
     title: str
     low: float
     high: float
@@ -45,8 +45,8 @@ class Line(NamedTuple):
 
 
 class Chart(NamedTuple):
-    x: Axis
-    y: Axis
+    x: ChartAxis
+    y: ChartAxis
     columns: Sequence[Mark] = ()
     dots: Sequence[Mark] = ()
     diamonds: Sequence[Mark] = ()
@@ -56,7 +56,9 @@ class Chart(NamedTuple):
 def iou_histogram(best_ious: Array, threshold: float) -> Chart:
     edges = np.arange(21, dtype=np.float32) / 20
     counts = np.histogram(best_ious, edges)[0].tolist()
-    x = Axis("best IoU with an anchor", 0, 1, [(tenth / 10, f"{tenth / 10:g}") for tenth in range(11)], WIDTH)
+    x = ChartAxis(
+        "best IoU with an anchor", 0, 1, [(tenth / 10, f"{tenth / 10:g}") for tenth in range(11)], WIDTH
+    )
     columns = [
         Mark(
             n / 20, count, 0.05, _fit(n / 20, threshold), f"{n / 20:g} to {(n + 1) / 20:g}: {count:,} objects"
@@ -75,11 +77,11 @@ def foreground_histogram(fg: Array) -> Chart:
         Mark(n, count, 1, "good" if n else "bad", f"{starts[n]:,} to {starts[n + 1] - 1:,}: {count:,} images")
         for n, count in enumerate(counts)
     ]
-    x = Axis("foreground anchors, from each number up to the next", 0, len(counts), ticks, WIDTH)
+    x = ChartAxis("foreground anchors, from each number up to the next", 0, len(counts), ticks, WIDTH)
     return Chart(x, _count_axis("images", max(counts)), columns=columns)
 
 
-def size_map(objects: Array, shapes: Sequence[Shape], threshold: float) -> Chart:
+def size_map(objects: Array, shapes: Sequence[ShapeUse], threshold: float) -> Chart:
     """Objects gathered into dots by width and height, under the anchors' shapes."""
     places = np.rint(np.log2(np.maximum(objects["sides"], 1)) * DOTS_AN_OCTAVE)
     cells, cell, counts = np.unique(places, axis=0, return_inverse=True, return_counts=True)
@@ -103,7 +105,8 @@ def size_map(objects: Array, shapes: Sequence[Shape], threshold: float) -> Chart
         Mark(s.width, s.height, 8, "anchor", f"anchor {s.width:.0f} x {s.height:.0f}") for s in shapes
     ]
     x, y = (
-        Axis(f"{side}, resized pixels", 2**low, 2**high, ticks, WIDTH, True) for side in ("width", "height")
+        ChartAxis(f"{side}, resized pixels", 2**low, 2**high, ticks, WIDTH, True)
+        for side in ("width", "height")
     )
     return Chart(x, y, dots=dots, diamonds=diamonds)
 
@@ -111,34 +114,34 @@ def size_map(objects: Array, shapes: Sequence[Shape], threshold: float) -> Chart
 def recall_by_count(found: Recall) -> Chart:
     counts = np.maximum(found.counts, 1).tolist()
     ticks = [(10**power, f"{10**power:,}") for power in range(len(str(counts[-1])))]
-    x = Axis("top proposals of each image", 1, max(counts[-1], 2), ticks, WIDTH, log=True)
+    x = ChartAxis("top proposals of each image", 1, max(counts[-1], 2), ticks, WIDTH, log=True)
     series = {f"IoU {found.ious[n]:g}": [row[n] for row in found.recall] for n in (0, 4, 8)}
     return _recall_chart(x, counts, series | {"average": found.average_recall})
 
 
 def recall_by_iou(found: Recall) -> Chart:
-    x = Axis("IoU", found.ious[0], found.ious[-1], [(iou, f"{iou:g}") for iou in found.ious], WIDTH)
+    x = ChartAxis("IoU", found.ious[0], found.ious[-1], [(iou, f"{iou:g}") for iou in found.ious], WIDTH)
     rows = [*zip(found.counts, found.recall, strict=True)]
     chosen = [rows[-1], *((count, row) for count, row in reversed(rows[:-1]) if count in (10, 100, 300))]
     return _recall_chart(x, found.ious, {f"top {count:,}": row for count, row in chosen})
 
 
-def _recall_chart(x: Axis, places: Sequence[float], series: dict[str, list[float]]) -> Chart:
+def _recall_chart(x: ChartAxis, places: Sequence[float], series: dict[str, list[float]]) -> Chart:
     lines = []
     for number, (name, shares) in enumerate(series.items()):
         style, points = f"series{number}", zip(places, shares, strict=True)
         lines.append(
             Line(name, style, [Mark(at, y, 2.5, style, f"{name} at {at:g}: {y:.3f}") for at, y in points])
         )
-    return Chart(x, Axis("recall", 0, 1, [(n / 5, f"{n / 5:g}") for n in range(6)], HEIGHT), lines=lines)
+    return Chart(x, ChartAxis("recall", 0, 1, [(n / 5, f"{n / 5:g}") for n in range(6)], HEIGHT), lines=lines)
 
 
-def _count_axis(title: str, most: int) -> Axis:
+def _count_axis(title: str, most: int) -> ChartAxis:
     step = next(
         step for power in range(12) for step in (10**power, 2 * 10**power, 5 * 10**power) if 5 * step >= most
     )
     ticks = [(value, f"{value:,}") for value in range(0, max(most, 1) + step, step)]
-    return Axis(title, 0, ticks[-1][0], ticks, HEIGHT)
+    return ChartAxis(title, 0, ticks[-1][0], ticks, HEIGHT)
 
 
 def _fit(iou: float, threshold: float) -> str:

@@ -1,14 +1,14 @@
 """The numbers of a report. The page, the terminal and `--json` all show these."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from rpnprep.kernels.interface import Array
+from rpnprep.datasets.problems import ProblemGroup
 from rpnprep.report import recall
-from rpnprep.report.objects import GOOD_IOU, Outcome
-from rpnprep.report.survey import Moments, Survey
+from rpnprep.report.objects import GOOD_IOU, MatchedBy
+from rpnprep.report.statistics import Moments, Statistics
+from rpnprep.support.arrays import Array
 
 FEW_OBJECTS = 20  # a share of fewer says little
 SIZE_EDGES = (16, 32, 64, 128, 256, 512)  # of the square root of an object's area, in resized pixels
@@ -31,7 +31,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Shape:
+class ShapeUse:
     level: int
     width: float
     height: float
@@ -72,50 +72,50 @@ class Figures:
     overall: Group | None  # None without objects
     by_size: list[Group]
     by_class: list[Group]  # the worst fitted first, but those with FEW_OBJECTS last
-    shapes: list[Shape]
+    shapes: list[ShapeUse]
     median_foreground: float  # anchors an image, before sampling
     images_without_foreground: int
     images_over_quota: int
     deltas: dict[str, Deltas]
     proposals: Recall | None
-    problems: list[dict[str, Any]]
+    problems: list[ProblemGroup]
 
 
-def trained(survey: Survey) -> Array:
-    return survey.objects[survey.objects["outcome"] != Outcome.MASKED]
+def trained(statistics: Statistics) -> Array:
+    return statistics.objects[statistics.objects["outcome"] != MatchedBy.MASKED]
 
 
 def object_sizes(objects: Array) -> Array:
     return np.sqrt(objects["sides"].prod(axis=1, dtype=np.float64))
 
 
-def make_figures(survey: Survey) -> Figures:
-    job, manifest, objects = survey.job, survey.manifest, trained(survey)
-    fg = np.array([image.fg for image in survey.images], int)
+def make_figures(statistics: Statistics) -> Figures:
+    job, manifest, objects = statistics.job, statistics.manifest, trained(statistics)
+    fg = np.array([image.fg for image in statistics.images], int)
     by_class = _groups(objects, objects["label"] - 1, manifest.classes)
     moments = {
-        "anchors": (survey.anchor_deltas, job.anchor_targets.coder_weights),
-        "rois": (survey.roi_deltas, job.roi_targets.coder_weights),
+        "anchors": (statistics.anchor_deltas, job.anchor_targets.coder_weights),
+        "rois": (statistics.roi_deltas, job.roi_targets.coder_weights),
     }
     return Figures(
-        output=survey.location.label,
+        output=statistics.location.label,
         data=str(manifest.identity),
         rpn=manifest.rpn,
-        short_side=survey.short_side,
+        short_side=statistics.short_side,
         images=len(fg),
-        masked_objects=len(survey.objects) - len(objects),
+        masked_objects=len(statistics.objects) - len(objects),
         overall=_group("all", objects) if len(objects) else None,
         by_size=_groups(objects, np.digitize(object_sizes(objects), SIZE_EDGES), SIZE_NAMES),
         by_class=sorted(
             by_class, key=lambda group: (group.objects < FEW_OBJECTS, -group.poor_fit, group.best_iou[2])
         ),
-        shapes=_shapes(survey),
+        shapes=_shapes(statistics),
         median_foreground=float(np.median(fg)) if len(fg) else 0,
         images_without_foreground=int((fg == 0).sum()),
         images_over_quota=int((fg > job.anchor_targets.fg_quota).sum()),
         deltas={name: _deltas(sums, weights) for name, (sums, weights) in moments.items() if sums.count},
-        proposals=_recall(survey),
-        problems=survey.problems.report(),
+        proposals=_recall(statistics),
+        problems=statistics.problems.groups(),
     )
 
 
@@ -125,15 +125,15 @@ def _groups(objects: Array, numbers: Array, names: tuple[str, ...]) -> list[Grou
 
 
 def _group(name: str, objects: Array) -> Group:
-    shares = np.bincount(objects["outcome"], minlength=len(Outcome)) / len(objects)
+    shares = np.bincount(objects["outcome"], minlength=len(MatchedBy)) / len(objects)
     sought = objects["found_iou"][~np.isnan(objects["found_iou"])]
     recalls = recall.count_found(sought) / len(sought) if len(sought) else None
     return Group(
         name=name,
         objects=len(objects),
-        by_threshold=float(shares[Outcome.THRESHOLD]),
-        by_best_anchor=float(shares[Outcome.BEST_ANCHOR]),
-        unmatched=float(shares[Outcome.UNMATCHED]),
+        by_threshold=float(shares[MatchedBy.THRESHOLD]),
+        by_best_anchor=float(shares[MatchedBy.BEST_ANCHOR]),
+        unmatched=float(shares[MatchedBy.UNMATCHED]),
         poor_fit=float(np.mean(objects["best_iou"] < GOOD_IOU)),
         best_iou=np.percentile(objects["best_iou"], [5, 25, 50, 75, 95]).tolist(),
         recall=None if recalls is None else float(recalls[0]),
@@ -141,13 +141,15 @@ def _group(name: str, objects: Array) -> Group:
     )
 
 
-def _shapes(survey: Survey) -> list[Shape]:
-    offset = survey.job.boxes.inclusive
-    boxes = [(level, box) for level, base in enumerate(survey.manifest.base_anchors) for box in base]
-    usable = (survey.shape_usable / np.maximum(survey.shape_laid, 1)).tolist()
+def _shapes(statistics: Statistics) -> list[ShapeUse]:
+    offset = statistics.job.boxes.inclusive
+    boxes = [(level, box) for level, base in enumerate(statistics.manifest.base_anchors) for box in base]
+    usable = (statistics.shape_usable / np.maximum(statistics.shape_laid, 1)).tolist()
     return [
-        Shape(level, x2 - x1 + offset, y2 - y1 + offset, share, fg)
-        for (level, (x1, y1, x2, y2)), share, fg in zip(boxes, usable, survey.shape_fg.tolist(), strict=True)
+        ShapeUse(level, x2 - x1 + offset, y2 - y1 + offset, share, fg)
+        for (level, (x1, y1, x2, y2)), share, fg in zip(
+            boxes, usable, statistics.shape_fg.tolist(), strict=True
+        )
     ]
 
 
@@ -155,20 +157,20 @@ def _deltas(sums: Moments, weights: tuple[float, ...]) -> Deltas:
     return Deltas(sums.count, list(weights), sums.mean.tolist(), sums.deviation.tolist())
 
 
-def _recall(survey: Survey) -> Recall | None:
-    sought = int((~np.isnan(survey.objects["found_iou"])).sum())
+def _recall(statistics: Statistics) -> Recall | None:
+    sought = int((~np.isnan(statistics.objects["found_iou"])).sum())
     if not sought:
         return None
-    most = max(survey.proposal_counts)
+    most = max(statistics.proposal_counts)
     counts = [*(count for count in recall.COUNTS if count < most), most]
-    shares = survey.found[: len(counts)] / sought
+    shares = statistics.found[: len(counts)] / sought
     return Recall(
-        images=len(survey.proposal_counts),
+        images=len(statistics.proposal_counts),
         objects=sought,
-        mean_proposals=float(np.mean(survey.proposal_counts)),
+        mean_proposals=float(np.mean(statistics.proposal_counts)),
         counts=counts,
         ious=[round(float(iou), 2) for iou in recall.IOUS],
         recall=shares.tolist(),
         average_recall=shares.mean(axis=1).tolist(),
-        shared_recall=survey.found_shared / sought,
+        shared_recall=statistics.found_shared / sought,
     )

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rpnprep.datasets.problems import count_unaccepted
 from rpnprep.report.figures import FEW_OBJECTS, Figures, Group, object_sizes, trained
-from rpnprep.report.objects import GOOD_IOU, Outcome
-from rpnprep.report.survey import Survey
+from rpnprep.report.objects import GOOD_IOU, MatchedBy
+from rpnprep.report.statistics import Statistics
 from rpnprep.store.columns import DELTAS
-from rpnprep.wording import counted
+from rpnprep.support.wording import counted
 
 MOST_FINDINGS = 5
 FEW = 0.01  # a smaller share of the objects is in the tables, but is no finding
@@ -24,15 +25,15 @@ class Finding(NamedTuple):
     advice: str
 
 
-def make_findings(survey: Survey, figures: Figures) -> list[Finding]:
+def make_findings(statistics: Statistics, figures: Figures) -> list[Finding]:
     checks = _rejections, _no_anchors, _poor_fit, _missed, _unmatched, _weak_classes, _idle_shapes, _off_scale
-    return [finding for check in checks for finding in check(survey, figures)][:MOST_FINDINGS]
+    return [finding for check in checks for finding in check(statistics, figures)][:MOST_FINDINGS]
 
 
-def _rejections(survey: Survey, figures: Figures) -> Iterator[Finding]:
-    if survey.problems.unaccepted:
-        kinds = ", ".join(group["kind"] for group in figures.problems if group["action"] == "rejection")
-        count = counted(survey.problems.unaccepted, "rejection")
+def _rejections(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
+    if unaccepted := count_unaccepted(figures.problems):
+        kinds = ", ".join(group.kind for group in figures.problems if group.action == "rejection")
+        count = counted(unaccepted, "rejection")
         fact = f"{count} left images or their proposals out ({kinds})."
         yield Finding("rejections", fact, "`rpnprep check` lists each file and its cause.")
     if figures.images and not figures.overall:
@@ -40,8 +41,8 @@ def _rejections(survey: Survey, figures: Figures) -> Iterator[Finding]:
         yield Finding("no_objects", "No image has an object to train on.", advice)
 
 
-def _no_anchors(survey: Survey, figures: Figures) -> Iterator[Finding]:
-    if idle := sum(image.fg + image.bg == 0 for image in survey.images):
+def _no_anchors(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
+    if idle := sum(image.fg + image.bg == 0 for image in statistics.images):
         fact = f"Every anchor is ignored in {counted(idle, 'image')}, so the RPN learns nothing there."
         advice = (
             "Usually no anchor fits inside: raise `anchor_targets.border_margin`, or add a smaller anchor."
@@ -49,11 +50,11 @@ def _no_anchors(survey: Survey, figures: Figures) -> Iterator[Finding]:
         yield Finding("no_usable_anchor", fact, advice)
 
 
-def _unmatched(survey: Survey, figures: Figures) -> Iterator[Finding]:
+def _unmatched(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
     if not figures.overall or figures.overall.unmatched < FEW:
         return
-    settings = survey.job.anchor_targets
-    best = survey.objects["best_iou"][survey.objects["outcome"] == Outcome.UNMATCHED]
+    settings = statistics.job.anchor_targets
+    best = statistics.objects["best_iou"][statistics.objects["outcome"] == MatchedBy.UNMATCHED]
     floor = max(settings.best_anchor_min_iou, settings.bg_threshold * settings.background_overrides)
     floor = floor if settings.best_anchor else settings.fg_threshold
     untouched, low = int((best == 0).sum()), int(((best > 0) & (best < floor)).sum())
@@ -69,10 +70,10 @@ def _unmatched(survey: Survey, figures: Figures) -> Iterator[Finding]:
     yield Finding("unmatched", fact, f"The RPN never learns them, since {why}. Try `rpnprep tune`.")
 
 
-def _poor_fit(survey: Survey, figures: Figures) -> Iterator[Finding]:
+def _poor_fit(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
     if not figures.overall or figures.overall.poor_fit < MANY:
         return
-    objects, anchors = trained(survey), [np.sqrt(shape.width * shape.height) for shape in figures.shapes]
+    objects, anchors = trained(statistics), [np.sqrt(shape.width * shape.height) for shape in figures.shapes]
     sizes = object_sizes(objects[objects["best_iou"] < GOOD_IOU])
     # IoU is at most the ratio of the two areas, so these can never fit, wherever they lie.
     small = np.mean(sizes < min(anchors) * np.sqrt(GOOD_IOU))
@@ -88,8 +89,8 @@ def _poor_fit(survey: Survey, figures: Figures) -> Iterator[Finding]:
     yield Finding("poor_fit", f"No anchor reaches IoU {GOOD_IOU} for {share}.", advice)
 
 
-def _missed(survey: Survey, figures: Figures) -> Iterator[Finding]:
-    missed = survey.objects[survey.objects["found_iou"] < GOOD_IOU]
+def _missed(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
+    missed = statistics.objects[statistics.objects["found_iou"] < GOOD_IOU]
     if not figures.proposals or len(missed) < MANY * figures.proposals.objects:
         return
     share = f"{counted(len(missed), 'object')} ({len(missed) / figures.proposals.objects:.1%})"
@@ -102,7 +103,7 @@ def _missed(survey: Survey, figures: Figures) -> Iterator[Finding]:
     yield Finding("missed", f"The proposals miss {share} at IoU {GOOD_IOU}.", advice)
 
 
-def _weak_classes(survey: Survey, figures: Figures) -> Iterator[Finding]:
+def _weak_classes(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
     def is_weak(group: Group) -> bool:
         usual = figures.overall.poor_fit if figures.overall else 0
         by_chance = usual + 4 * np.sqrt(usual * (1 - usual) / group.objects)  # there may be 1,000 classes
@@ -115,7 +116,7 @@ def _weak_classes(survey: Survey, figures: Figures) -> Iterator[Finding]:
         yield Finding("weak_classes", fact, "Look at these first if their accuracy is low.")
 
 
-def _idle_shapes(survey: Survey, figures: Figures) -> Iterator[Finding]:
+def _idle_shapes(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
     total = sum(shape.foreground for shape in figures.shapes)
     idle = [shape for shape in figures.shapes if shape.foreground < IDLE * total / len(figures.shapes)]
     if idle and figures.overall and figures.overall.objects >= 10 * len(figures.shapes):
@@ -127,7 +128,7 @@ def _idle_shapes(survey: Survey, figures: Figures) -> Iterator[Finding]:
         yield Finding("idle_shapes", fact, f"{cause}. `rpnprep tune` puts them to use.")
 
 
-def _off_scale(survey: Survey, figures: Figures) -> Iterator[Finding]:
+def _off_scale(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
     rois = figures.deltas.get("rois")
     if not rois or rois.count < 10 * FEW_OBJECTS or not min(rois.deviation):
         return

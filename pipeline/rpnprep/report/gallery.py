@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpnprep.kernels.interface import Array
 from rpnprep.reader import Reader
 from rpnprep.report.drawing import backdrop, draw_layers
-from rpnprep.report.objects import GOOD_IOU, Outcome
+from rpnprep.report.objects import GOOD_IOU, MatchedBy
 from rpnprep.report.panels import BLUE, GREY, RED, Layer, object_labels
-from rpnprep.report.survey import Survey
+from rpnprep.report.statistics import Statistics
+from rpnprep.support.arrays import Array
 
 PICTURES = 6  # in a gallery
 LONGEST_SIDE = 400
@@ -25,24 +25,26 @@ class Picture(NamedTuple):
     jpeg: str  # base64
 
 
-def worst_for_anchors(survey: Survey, reader: Reader) -> list[Picture]:
-    objects = survey.objects
-    counted = objects["outcome"] != Outcome.MASKED
-    failed = (objects["best_iou"] < GOOD_IOU) | (objects["outcome"] == Outcome.UNMATCHED)
-    return _worst(survey, reader, "anchor_targets", counted, counted & failed)
+def worst_for_anchors(statistics: Statistics, reader: Reader) -> list[Picture]:
+    objects = statistics.objects
+    counted = objects["outcome"] != MatchedBy.MASKED
+    failed = (objects["best_iou"] < GOOD_IOU) | (objects["outcome"] == MatchedBy.UNMATCHED)
+    return _worst(statistics, reader, "anchor_targets", counted, counted & failed)
 
 
-def worst_for_proposals(survey: Survey, reader: Reader) -> list[Picture]:
-    ious = survey.objects["found_iou"]
-    return _worst(survey, reader, "proposals", ~np.isnan(ious), ious < GOOD_IOU)
+def worst_for_proposals(statistics: Statistics, reader: Reader) -> list[Picture]:
+    ious = statistics.objects["found_iou"]
+    return _worst(statistics, reader, "proposals", ~np.isnan(ious), ious < GOOD_IOU)
 
 
-def _worst(survey: Survey, reader: Reader, table: str, counted: Array, failed: Array) -> list[Picture]:
+def _worst(
+    statistics: Statistics, reader: Reader, table: str, counted: Array, failed: Array
+) -> list[Picture]:
     """The images with the most `failed` objects, each labelled with its `gt_best_iou` in `table`."""
-    failures, pictures = np.bincount(survey.objects["image"][failed]), []
+    failures, pictures = np.bincount(statistics.objects["image"][failed]), []
     for image in np.argsort(-failures, kind="stable")[: min(PICTURES, np.count_nonzero(failures))]:
-        record = reader.get(survey.images[image].image_id, short_side=survey.short_side)
-        own = survey.objects["image"] == image
+        record = reader.get(statistics.images[image].image_id, short_side=statistics.short_side)
+        own = statistics.objects["image"] == image
         boxes, bad, judged = record.gt_boxes, failed[own], counted[own]
         labels = object_labels(record, reader.classes, record.row(table)["gt_best_iou"])
         layers = [
@@ -51,7 +53,7 @@ def _worst(survey: Survey, reader: Reader, table: str, counted: Array, failed: A
             Layer("failed", boxes[bad], RED, 2, labels[bad][:4].tolist()),
         ]
         (photo, why_blank), jpeg = backdrop(record, LONGEST_SIDE), io.BytesIO()
-        draw_layers(photo, record, layers, survey.job.boxes.inclusive).save(
+        draw_layers(photo, record, layers, statistics.job.boxes.inclusive).save(
             jpeg, "JPEG", quality=80, subsampling=0
         )
         content = base64.b64encode(jpeg.getvalue()).decode()

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from rpnprep.config import Job
-from rpnprep.kernels.interface import Array
-from rpnprep.ragged import owners
-from rpnprep.store.columns import BOX, gather
+from rpnprep.store.columns import BOX, join_columns
+from rpnprep.support.arrays import Array
+from rpnprep.support.ragged import owners
 
 GOOD_IOU = 0.5  # an anchor or a proposal below this does not fit its object
 
 
-class Outcome(IntEnum):
+class MatchedBy(IntEnum):
     THRESHOLD = 0  # a foreground anchor regresses to it, with at least the foreground threshold
     BEST_ANCHOR = 1  # some do, but only through the best-anchor rule
     UNMATCHED = 2  # none does
@@ -34,17 +34,17 @@ OBJECT = np.dtype(
 
 
 def outcomes(difficult: Array, fg_gt: Array, fg_iou: Array, job: Job) -> Array:
-    """Each object's `Outcome`, from the object and the IoU of each foreground anchor."""
-    found = np.full(len(difficult), Outcome.UNMATCHED, np.int8)
-    found[fg_gt] = Outcome.BEST_ANCHOR
-    found[fg_gt[fg_iou >= job.anchor_targets.fg_threshold]] = Outcome.THRESHOLD
-    found[difficult & (job.boxes.difficult == "ignore")] = Outcome.MASKED
+    """Each object's `MatchedBy`, from the object and the IoU of each foreground anchor."""
+    found = np.full(len(difficult), MatchedBy.UNMATCHED, np.int8)
+    found[fg_gt] = MatchedBy.BEST_ANCHOR
+    found[fg_gt[fg_iou >= job.anchor_targets.fg_threshold]] = MatchedBy.THRESHOLD
+    found[difficult & (job.boxes.difficult == "ignore")] = MatchedBy.MASKED
     return found
 
 
 def describe_objects(images: dict[str, Any], anchors: dict[str, Any], job: Job) -> Array:
     """An OBJECT for each, from the same rows of `images` and `anchor_targets`, without `found_iou` yet."""
-    boxes, offsets = gather(images, BOX, "gt_")
+    boxes, offsets = join_columns(images, BOX, "gt_")
     objects = np.empty(len(boxes), OBJECT)
     objects["image"], objects["label"] = owners(offsets), images["gt_class"].values
     objects["sides"] = boxes[:, 2:] - boxes[:, :2] + job.boxes.inclusive

@@ -10,14 +10,18 @@ from rpnprep.report import charts, gallery
 from rpnprep.report.figures import Figures, trained
 from rpnprep.report.findings import Finding
 from rpnprep.report.objects import GOOD_IOU
-from rpnprep.report.survey import Survey
-from rpnprep.saving import SIGNATURE
-from rpnprep.wording import counted
+from rpnprep.report.statistics import Statistics
+from rpnprep.store.saving import SIGNATURE
+from rpnprep.support.wording import counted
 
 
-def render_page(survey: Survey, figures: Figures, findings: Sequence[Finding], reader: Reader) -> bytes:
-    objects, threshold = trained(survey), survey.job.anchor_targets.fg_threshold
-    drawn = {"foreground": charts.foreground_histogram(np.array([image.fg for image in survey.images], int))}
+def render_page(
+    statistics: Statistics, figures: Figures, findings: Sequence[Finding], reader: Reader
+) -> bytes:
+    objects, threshold = trained(statistics), statistics.job.anchor_targets.fg_threshold
+    drawn = {
+        "foreground": charts.foreground_histogram(np.array([image.fg for image in statistics.images], int))
+    }
     if len(objects):
         drawn["ious"] = charts.iou_histogram(objects["best_iou"], threshold)
         drawn["sizes"] = charts.size_map(objects, figures.shapes, threshold)
@@ -35,12 +39,12 @@ def render_page(survey: Survey, figures: Figures, findings: Sequence[Finding], r
     templates.filters |= {"number": "{:,.0f}".format, "percent": "{:.1%}".format, "counted": counted}
     page = templates.get_template("page.html").render(
         signature=SIGNATURE,
-        job=survey.job,
+        job=statistics.job,
         figures=figures,
         findings=findings,
         charts=drawn,
         good_iou=GOOD_IOU,
-        worst_for_anchors=gallery.worst_for_anchors(survey, reader),
-        worst_for_proposals=gallery.worst_for_proposals(survey, reader),
+        worst_for_anchors=gallery.worst_for_anchors(statistics, reader),
+        worst_for_proposals=gallery.worst_for_proposals(statistics, reader),
     )
     return page.encode(errors="backslashreplace")

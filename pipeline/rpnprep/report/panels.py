@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rpnprep.config import Job
-from rpnprep.kernels.interface import Array
 from rpnprep.reader import Record
-from rpnprep.report.objects import Outcome, outcomes
+from rpnprep.report.objects import MatchedBy, outcomes
+from rpnprep.support.arrays import Array
 
 # Told apart with any common colour blindness, and bright enough for a dimmed photo.
 BLUE, AMBER, RED, GREEN, PINK, WHITE, GREY = (
@@ -21,10 +21,10 @@ BLUE, AMBER, RED, GREEN, PINK, WHITE, GREY = (
     "#a0a6b0",
 )
 OUTCOMES = {  # in drawing order, so that the worst are on top and get their labels first
-    Outcome.MASKED: ("difficult", GREY),
-    Outcome.THRESHOLD: ("matched by threshold", BLUE),
-    Outcome.BEST_ANCHOR: ("best anchor only", AMBER),
-    Outcome.UNMATCHED: ("unmatched", RED),
+    MatchedBy.MASKED: ("difficult", GREY),
+    MatchedBy.THRESHOLD: ("matched by threshold", BLUE),
+    MatchedBy.BEST_ANCHOR: ("best anchor only", AMBER),
+    MatchedBy.UNMATCHED: ("unmatched", RED),
 }
 
 

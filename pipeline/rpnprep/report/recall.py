@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rpnprep.kernels import kernels_for
-from rpnprep.kernels.interface import NO_LIMIT, Array, Real
+from rpnprep.kernels.interface import NO_LIMIT
 from rpnprep.kernels.jit import kernel
+from rpnprep.support.arrays import Array, Real
 
 IOUS = (np.arange(50, 100, 5) / 100).astype(np.float32)  # average recall is the mean over these
 COUNTS = (1, 2, 5, 10, 20, 50, 100, 200, 300, 500, 1000, 2000, 5000, NO_LIMIT)

@@ -10,12 +10,12 @@ from zipfile import ZipFile
 import numpy as np
 
 from rpnprep.config.rpn import Rpn
-from rpnprep.datasets.record import Entry
+from rpnprep.datasets.types import Entry
 from rpnprep.errors import Rejection, blame_input
-from rpnprep.kernels.interface import Array
-from rpnprep.limits import MAX_RPN_INPUT_BYTES
-from rpnprep.rpn.layout import check_maps
+from rpnprep.ops.maps import check_maps
 from rpnprep.rpn.source import Answer, Request
+from rpnprep.support.arrays import Array
+from rpnprep.support.limits import MAX_RPN_INPUT_BYTES
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class MapsFolder:
         answers: list[Answer] = []
         for request in requests:
             try:
-                answers.append(check_maps(_load(request.content), request.grids, self.settings))
+                answers.append(check_maps(_load(request.content), request.grids, self.settings)[0])
             except Rejection as rejection:
                 answers.append(rejection)
         return answers

@@ -6,12 +6,12 @@ from contextlib import suppress
 import xxhash
 
 from rpnprep.config import Job
-from rpnprep.datasets.files import read_bytes
-from rpnprep.datasets.record import Entry
+from rpnprep.datasets.filesystem import read_bytes
+from rpnprep.datasets.types import Entry
 from rpnprep.errors import Rejection, blame_input
-from rpnprep.limits import MAX_RPN_INPUT_BYTES
-from rpnprep.memo import Memo, signature
 from rpnprep.rpn.source import Source
+from rpnprep.support.limits import MAX_RPN_INPUT_BYTES
+from rpnprep.support.memo import Memo, signature
 
 
 class RpnInputs:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rpnprep.datasets.pictures import decode_picture
-from rpnprep.datasets.record import Entry
+from rpnprep.datasets.types import Entry
 from rpnprep.errors import Rejection
 from rpnprep.kernels.interface import LevelMaps
 from rpnprep.rpn.source import Answer, Request

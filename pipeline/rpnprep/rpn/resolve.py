@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rpnprep.config import Job
-from rpnprep.datasets.record import Dataset
+from rpnprep.datasets.types import Dataset
 from rpnprep.errors import UsageError
 from rpnprep.rpn.folder import MapsFolder
 from rpnprep.rpn.models import shipped, torchvision_model
-from rpnprep.rpn.models.fitting import misfit
+from rpnprep.rpn.models.anchor_mismatch import anchor_mismatch
 from rpnprep.rpn.models.model import Model
 from rpnprep.rpn.models.onnx_file import OnnxFile
 from rpnprep.rpn.models.python_callable import PythonCallable
@@ -20,32 +20,32 @@ from rpnprep.rpn.models.running import ModelSource
 from rpnprep.rpn.source import Source
 
 
-class Choice(NamedTuple):
+class ResolvedRpn(NamedTuple):
     source: Source | None
     why_none: str = ""  # completes "Anchor targets only, because ..."
 
 
-def resolve_rpn(job: Job, dataset: Dataset) -> Choice:
+def resolve_rpn(job: Job, dataset: Dataset) -> ResolvedRpn:
     name = job.rpn.source
     if name is None:
         return _default(job, dataset)
     if name.lower() == "none":
-        return Choice(None, "the RPN is none")
+        return ResolvedRpn(None, "the RPN is none")
     if name.lower() != "builtin" and os.path.isdir(os.path.expanduser(name)):
-        return Choice(_folder(_absolute(name), job, dataset))
+        return ResolvedRpn(_folder(_absolute(name), job, dataset))
     model = _named(name, job)
     if not dataset.has_pictures:
         raise UsageError(f"the RPN {name} needs pictures, and {dataset.root} has none of this split's")
-    return Choice(ModelSource.of(model, job, dataset.root))
+    return ResolvedRpn(ModelSource.of(model, job, dataset.root))
 
 
-def _default(job: Job, dataset: Dataset) -> Choice:
-    if difference := misfit(job, shipped.PRESET):
-        return Choice(None, f"no RPN was named and the built-in one is for other anchors ({difference})")
+def _default(job: Job, dataset: Dataset) -> ResolvedRpn:
+    if difference := anchor_mismatch(job, shipped.PRESET):
+        return ResolvedRpn(None, f"no RPN was named and the built-in one is for other anchors ({difference})")
     if not dataset.has_pictures:
-        return Choice(None, "the data set has no pictures for an RPN to run on")
+        return ResolvedRpn(None, "the data set has no pictures for an RPN to run on")
     model = _shipped(shipped.SAMPLE if dataset.is_sample else shipped.BUILTIN, job)
-    return Choice(ModelSource.of(model, job, dataset.root))
+    return ResolvedRpn(ModelSource.of(model, job, dataset.root))
 
 
 def _named(name: str, job: Job) -> Model:
@@ -77,7 +77,7 @@ def _shipped(path: Path, job: Job) -> Model:
 
 
 def _require_anchors(name: str, job: Job, preset: str) -> None:
-    if difference := misfit(job, preset):
+    if difference := anchor_mismatch(job, preset):
         raise UsageError(f"the RPN {name} needs the anchors of the preset {preset}, but {difference}")
 
 

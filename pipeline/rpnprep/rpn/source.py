@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from rpnprep.datasets.record import Entry
+from rpnprep.datasets.types import Entry
 from rpnprep.errors import Rejection
 from rpnprep.kernels.interface import LevelMaps
 

@@ -7,37 +7,16 @@ from typing import Any, NamedTuple, Self
 import xxhash
 
 from rpnprep.config import Job
-from rpnprep.config.layers import Loss
 from rpnprep.config.rpn import PLACES
-from rpnprep.datasets import Input
+from rpnprep.datasets import ImageFiles
+from rpnprep.presets.layers import LossSettings
 from rpnprep.rpn.source import Source
+from rpnprep.stages.graph import STAGES, upstream, uses_rpn
 from rpnprep.store.files import digest
 
 Fingerprint = dict[str, Any]
 
-# Raise a stage's number whenever it would give other rows for the same inputs and settings.
-ALGORITHMS = {"images": 1, "anchor_targets": 1, "proposals": 1, "roi_targets": 1}
-
 ANNOTATIONS, RPN_INPUTS, CLASSES = "annotations", "maps or pictures", "class list"
-
-_UPSTREAM = {
-    "images": ("images",),
-    "anchor_targets": ("images", "anchor_targets"),
-    "proposals": ("images", "proposals"),
-    "roi_targets": ("images", "proposals", "roi_targets"),
-}
-_EVERY_STAGE = ("data.format", "data.origin", "data.trust_size", "image", "boxes", "anchors")
-_SETTINGS = {
-    "images": (),
-    "anchor_targets": ("anchor_targets", "seed"),
-    "proposals": ("proposals", "anchor_targets.coder_weights", "rpn.scores"),
-    "roi_targets": ("roi_targets", "seed"),
-}
-_UNUSED = {
-    "images": ("boxes.iou_dtype", "boxes.center", "boxes.dontcare_threshold"),
-    "proposals": ("boxes.dontcare_threshold",),
-}
-
 
 # These are in the proposals' fingerprint for the sake of `gt_best_iou`. They move no proposal.
 OF_THE_OBJECTS = (
@@ -53,36 +32,36 @@ _OF_THE_SIZES = (
 # The settings that are in no fingerprint, and not in a model's identity, with why.
 EXEMPT = {
     **dict.fromkeys(("preset", "data.split"), "it is part of the output's identity"),
+    "anchor_targets.padding": "stored rows are for a batch of one image, which has no such padding",
     "data.classes": "the class list that results is in every fingerprint",
     **dict.fromkeys(
         ("data.root", *(f"rpn.{name}" for name in PLACES)), "what counts is the content found there"
     ),
     **dict.fromkeys(("data.accept", "output.dir", "output.shard_size"), "it changes no row"),
     **dict.fromkeys(("run.device", "run.workers", "run.address"), "it says only where rows are computed"),
-    **dict.fromkeys((f"loss.{name}" for name in Loss.model_fields), "the reader applies it"),
+    **dict.fromkeys((f"loss.{name}" for name in LossSettings.model_fields), "the reader applies it"),
 }
 
 
 def shared_facts(stage: str, job: Job, source: Source | None) -> Fingerprint:
     """The part of a stage's fingerprint that is the same for every shard."""
-    upstream = _UPSTREAM[stage]
-    wanted = {*_EVERY_STAGE, *(key for each in upstream for key in _SETTINGS[each])}
+    wanted = {key for each in upstream(stage) for key in STAGES[each].settings}
     other_mode = "proposals.test_" if job.proposals.mode == "train" else "proposals.train_"
     facts = {
         key: value
         for key, value in job.dotted().items()
         if (key in wanted or key.partition(".")[0] in wanted)
-        and not key.startswith((other_mode, *_UNUSED.get(stage, ())))
+        and not key.startswith((*EXEMPT, other_mode, *STAGES[stage].unused))
     }
-    facts["algorithm"] = [ALGORITHMS[each] for each in upstream]
-    if "proposals" in upstream and source:
+    facts["algorithm"] = [STAGES[each].algorithm for each in upstream(stage)]
+    if uses_rpn(stage) and source:
         facts["RPN"] = source.identity
     return facts
 
 
 def row_facts(job: Job, source: Source) -> Fingerprint:
     """What every row of proposals depends on, less the defaults, so that a new setting changes nothing."""
-    facts = shared_facts("proposals", job, source) | {"algorithm": ALGORITHMS["proposals"]}
+    facts = shared_facts("proposals", job, source) | {"algorithm": STAGES["proposals"].algorithm}
     return {
         key: value
         for key, value in facts.items()
@@ -96,11 +75,7 @@ def defaults() -> Fingerprint:
     return Job().dotted()
 
 
-def uses_rpn(stage: str) -> bool:
-    return "proposals" in _UPSTREAM[stage]
-
-
-def annotations_digest(inputs: Iterable[Input]) -> str:
+def annotations_digest(inputs: Iterable[ImageFiles]) -> str:
     return xxhash.xxh3_128_hexdigest(b"".join(each.digest() for each in inputs))
 
 
@@ -114,8 +89,9 @@ class ClassList(NamedTuple):
     @classmethod
     def of(cls, stage: str, classes: Sequence[str], rejecting: bool) -> Self:
         """The tables without class numbers depend only on which names are allowed, not on their order."""
-        numbered = stage in ("images", "roi_targets")
-        return cls(len(classes), digest(classes if numbered else sorted(classes)), rejecting)
+        return cls(
+            len(classes), digest(classes if STAGES[stage].stores_classes else sorted(classes)), rejecting
+        )
 
     def holds_for(self, stage: str, classes: Sequence[str]) -> bool:
         """A class added at the end renumbers none, and matters only to an image that was rejected for it."""

@@ -8,20 +8,30 @@ import pyarrow as pa
 import xxhash
 
 from rpnprep.config import Job
-from rpnprep.geometry.resize import pad
-from rpnprep.geometry.variants import Key, Variants
-from rpnprep.kernels.interface import Array
-from rpnprep.ragged import offsets_of
+from rpnprep.geometry.variants import VariantKey, Variants
+from rpnprep.kernels.interface import Proposals
+from rpnprep.ops.grids import pad
 from rpnprep.rpn.source import Source
 from rpnprep.stages.fingerprints import row_facts
-from rpnprep.store.columns import BOX, Lists, from_table, gather, key_columns, keys_of, spread, to_table
+from rpnprep.store.columns import (
+    BOX,
+    ListColumn,
+    from_table,
+    join_columns,
+    key_columns,
+    keys_of,
+    split_columns,
+    to_table,
+)
 from rpnprep.store.files import digest
+from rpnprep.support.arrays import Array
+from rpnprep.support.ragged import offsets_of
 
 DIGEST_COLUMNS = ["image_id", "flipped", "short_side", "input_digest", "settings_digest"]
 NO_BOXES = np.zeros((0, 4), np.float32)
 
 
-class Row(NamedTuple):
+class ProposalRow(NamedTuple):
     """One variant's proposals."""
 
     input_digest: str
@@ -31,18 +41,23 @@ class Row(NamedTuple):
     device: str = ""  # where a model made them, if that is known
 
 
-class Stock:
+class StoredProposals:
     """The rows that a shard has from earlier runs."""
 
-    def __init__(self, rows: Iterable[tuple[Key, Row]] = ()) -> None:
-        self._rows: dict[tuple[Key, str], dict[str, Row]] = {}
+    def __init__(self, rows: Iterable[tuple[VariantKey, ProposalRow]] = ()) -> None:
+        self._rows: dict[tuple[VariantKey, str], dict[str, ProposalRow]] = {}
         for key, row in rows:
             self._rows.setdefault((key, row.settings_digest), {})[row.input_digest] = row
 
     def __bool__(self) -> bool:
         return bool(self._rows)
 
-    def find(self, key: Key, settings_digest: str, input_digest: Callable[[Key], str]) -> Row | None:
+    def has(self, key: VariantKey, settings_digest: str) -> bool:
+        return (key, settings_digest) in self._rows
+
+    def find(
+        self, key: VariantKey, settings_digest: str, input_digest: Callable[[VariantKey], str]
+    ) -> ProposalRow | None:
         """`input_digest` may have to read a file, so it is called only if all else matches."""
         candidates = self._rows.get((key, settings_digest))
         return candidates.get(input_digest(key)) if candidates else None
@@ -65,34 +80,41 @@ def digests_for(
     ]
 
 
-def rows_of(table: pa.Table, device: str) -> Iterator[tuple[Key, Row]]:
+def rows_of(table: pa.Table, device: str) -> Iterator[tuple[VariantKey, ProposalRow]]:
     """From a `proposals` table, or from only its DIGEST_COLUMNS."""
     columns = from_table(table)
     parts: list[list[Array]] = [[NO_BOXES] * len(table), [NO_BOXES[:, 0]] * len(table)]
     if "score" in columns and len(table):
         parts = [
-            np.split(each.values, each.offsets[1:-1]) for each in (gather(columns, BOX), columns["score"])
+            np.split(each.values, each.offsets[1:-1])
+            for each in (join_columns(columns, BOX), columns["score"])
         ]
-    rows = map(Row, columns["input_digest"], columns["settings_digest"], *parts, [device] * len(table))
+    rows = map(
+        ProposalRow, columns["input_digest"], columns["settings_digest"], *parts, [device] * len(table)
+    )
     return zip(keys_of(table), rows, strict=True)
 
 
-def table_of(rows: Mapping[Key, Row], best_ious: Callable[[Array, Array], Lists] | None = None) -> pa.Table:
-    """A `proposals` table. Its `gt_best_iou` is `best_ious` of its boxes and offsets, or else empty."""
+def table_of(
+    rows: Mapping[VariantKey, ProposalRow], best_ious: Callable[[Proposals], ListColumn] | None = None
+) -> pa.Table:
+    """A `proposals` table. Its `gt_best_iou` is `best_ious` of its boxes, or else empty."""
     offsets = offsets_of([len(row.scores) for row in rows.values()])
     boxes = np.concatenate([NO_BOXES, *(row.boxes for row in rows.values())])
     scores = np.concatenate([NO_BOXES[:, 0], *(row.scores for row in rows.values())])
     columns = {
         **key_columns(list(rows)),
-        **spread(BOX, boxes, offsets),
-        "score": Lists(scores, offsets),
-        "gt_best_iou": best_ious(boxes, offsets) if best_ious else Lists([], np.zeros_like(offsets)),
+        **split_columns(BOX, boxes, offsets),
+        "score": ListColumn(scores, offsets),
+        "gt_best_iou": best_ious(Proposals(boxes, scores, offsets))
+        if best_ious
+        else ListColumn([], np.zeros_like(offsets)),
         "input_digest": [row.input_digest for row in rows.values()],
         "settings_digest": [row.settings_digest for row in rows.values()],
     }
     return to_table("proposals", columns)
 
 
-def devices_of(rows: Iterable[Row]) -> str:
+def devices_of(rows: Iterable[ProposalRow]) -> str:
     """Every device that a model made one of these on."""
     return ", ".join(sorted({name for row in rows for name in row.device.split(", ") if name}))

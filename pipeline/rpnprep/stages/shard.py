@@ -1,41 +1,40 @@
 """Compute one shard. Ray tasks, in-process runs, `check` and the tests all come through here."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from rpnprep.datasets import Entry, read_input
-from rpnprep.datasets.inputs import inputs_signature, with_pictures
+from rpnprep.datasets import Entry, read_image_files
+from rpnprep.datasets.image_files import files_signature, with_pictures
+from rpnprep.datasets.problems import Problem
 from rpnprep.errors import RpnprepError
-from rpnprep.geometry.grids import count_anchors
-from rpnprep.geometry.variants import Key, Variants
+from rpnprep.geometry.variants import VariantKey, Variants
 from rpnprep.kernels import kernels_for
-from rpnprep.memo import Memo
-from rpnprep.problems import Problem
+from rpnprep.ops import Rules
+from rpnprep.ops.grids import count_anchors
 from rpnprep.rpn.inputs import RpnInputs
-from rpnprep.rpn.pictures_only import PicturesOnly
 from rpnprep.stages import fingerprints
 from rpnprep.stages.anchor_targets import anchor_targets_table
 from rpnprep.stages.images import images_table
 from rpnprep.stages.proposals import proposal_rows, proposals_table
-from rpnprep.stages.recipe import Recipe
-from rpnprep.stages.reuse import Row, Stock, devices_of, settings_digests
+from rpnprep.stages.resolved_job import ResolvedJob
+from rpnprep.stages.reuse import ProposalRow, StoredProposals, devices_of, settings_digests
 from rpnprep.stages.roi_targets import roi_targets_table
 from rpnprep.store.columns import empty_table, from_table, keys_of
-from rpnprep.store.files import Stamp
+from rpnprep.store.files import Counts, Stamp
+from rpnprep.support.memo import Memo
 
 # Anchors whose maps are held at once, at 24 bytes each. A core gains nothing from a larger batch.
 MAP_ANCHORS = {"cpu": 500_000, "cuda": 8_000_000}
+PROPOSAL_ROWS = 64  # whose boxes are matched at once
 
-Rows = tuple[pa.Table, list[Problem]]
 Value = TypeVar("Value")
 
 
-class Piece(NamedTuple):
+class StageResult(NamedTuple):
     """One stage's result for one shard."""
 
     stage: str
@@ -50,107 +49,152 @@ class History(NamedTuple):
 
     memo: Memo
     annotations: str = ""  # the digest that the tables which are not redone were made from
-    proposals: tuple[pa.Table, Stamp] | None = None  # the stored ones, for RoI targets alone
-    stock: Stock = Stock()
-    on_rows: Callable[[dict[Key, Row]], None] = lambda rows: None  # called with each batch that the RPN makes
+    proposals: tuple[pa.Table, Stamp] | None = None  # the stored table, for RoI targets alone
+    reusable: StoredProposals = StoredProposals()
+    on_rows: Callable[[dict[VariantKey, ProposalRow]], None] = lambda rows: (
+        None
+    )  # gets each batch of new rows
 
 
 def compute_shard(
-    recipe: Recipe, entries: list[Entry], stages: tuple[str, ...], history: History | None = None
-) -> Iterator[Piece]:
+    resolved: ResolvedJob, entries: list[Entry], stages: Sequence[str], history: History | None = None
+) -> Iterator[StageResult]:
     """Each of `stages`, in order.
 
     Fingerprints come from the very bytes that were used, so an edit during the run is seen by the next.
     """
-    job, source, started = recipe.job, recipe.source, time.perf_counter()
-    history = history or History(Memo())
-    entries = with_pictures(recipe.root, entries, history.memo)
-    signed = inputs_signature(recipe.root, entries)
-    inputs = [read_input(recipe.root, entry) for entry in entries]
-    variants, problems = recipe.variants(inputs)
-    rejecting = any(problem.kind == "unknown_class" for problem in problems)
-    annotations = fingerprints.annotations_digest(inputs)
-    history.memo.put(fingerprints.ANNOTATIONS, signed, annotations)
-    if history.annotations not in ("", annotations):
-        raise RpnprepError("its annotations changed during the run")
-    made_from, proposals = {fingerprints.ANNOTATIONS: annotations}, history.proposals
+    shard = _Shard(resolved, entries, history or History(Memo()))
+    return (getattr(shard, stage)() for stage in stages)
 
-    def piece(stage: str, rows: Rows, rpn_device: str = "", **counts: int) -> Piece:
-        facts = fingerprints.shared_facts(stage, job, source)
-        facts[fingerprints.CLASSES] = fingerprints.ClassList.of(stage, recipe.classes, rejecting)
-        tally = Counter(f"{problem.action} {problem.kind}" for problem in rows[1])
-        counts = {"rows": len(rows[0]), "problems": len(rows[1]), **counts, **tally}
-        devices = {} if stage == "images" else recipe.devices(with_rpn=False)
-        stamp = Stamp(facts | made_from, counts, devices | ({"rpn": rpn_device} if rpn_device else {}))
-        return Piece(stage, *rows, stamp, time.perf_counter() - started)
 
-    if "images" in stages:
-        each = len(job.image.variants)
-        counts = {"images": len(variants) // each, "objects": len(variants.classes) // each}
-        yield piece("images", (images_table(variants, job), problems), "", **counts)
-        started = time.perf_counter()
+class _Shard:
+    """It reads the annotations once, and has a method for each stage."""
 
-    if "anchor_targets" in stages:
-        kernels = kernels_for(recipe.device)
-        batches = list(_in_batches(variants, len(variants), lambda b: anchor_targets_table(b, job, kernels)))
-        notes = [note for _, found in batches for note in found]
-        yield piece("anchor_targets", (_joined("anchor_targets", (table for table, _ in batches)), notes))
-        started = time.perf_counter()
+    def __init__(self, resolved: ResolvedJob, entries: list[Entry], history: History) -> None:
+        self._started = time.perf_counter()
+        self._resolved = resolved
+        self._job = resolved.job
+        self._rules = Rules(resolved.job)
+        self._history = history
+        self._proposals = history.proposals
+        self._entries = with_pictures(resolved.root, entries, history.memo)
 
-    if "proposals" in stages and source:
-        rpn_inputs, kernels = RpnInputs(source, entries, history.memo), kernels_for(recipe.device)
-        rows, rejections = _proposal_rows(recipe, variants, rpn_inputs, history)
-        having = _having(variants, rows)
-        table = _joined(
-            "proposals", _in_batches(having, 64, lambda b: proposals_table(b, rows, job, kernels))
+        signed = files_signature(resolved.root, self._entries)
+        files = [read_image_files(resolved.root, entry) for entry in self._entries]
+        self._variants, self._problems = resolved.variants(files)
+        annotations = fingerprints.annotations_digest(files)
+        history.memo.put(fingerprints.ANNOTATIONS, signed, annotations)
+        if history.annotations not in ("", annotations):
+            raise RpnprepError("its annotations changed during the run")
+        self._made_from = {fingerprints.ANNOTATIONS: annotations}
+
+    def images(self) -> StageResult:
+        per_image = len(self._job.image.variants)
+        counts = Counts(
+            images=len(self._variants) // per_image, objects=len(self._variants.classes) // per_image
         )
-        made_from[fingerprints.RPN_INPUTS] = rpn_inputs.digest(job)
-        made = piece("proposals", (table, rejections), devices_of(rows.values()), **_recall(having, table))
-        yield made
-        proposals, started = (made.table, made.stamp), time.perf_counter()
+        return self._result("images", [images_table(self._variants, self._job)], self._problems, {}, counts)
 
-    if "roi_targets" in stages and proposals:
-        table, stamp = proposals
-        made_from[fingerprints.RPN_INPUTS] = stamp.fingerprint[fingerprints.RPN_INPUTS]
+    def anchor_targets(self) -> StageResult:
+        self._started = time.perf_counter()
+        kernels = kernels_for(self._resolved.device)
+
+        def compute(batch: Variants) -> tuple[pa.Table, list[Problem]]:
+            return anchor_targets_table(batch, self._rules, self._job.seed, kernels)
+
+        batches = list(_in_batches(self._variants, len(self._variants), compute))
+        notes = [note for _, found in batches for note in found]
+        devices = self._resolved.devices(with_rpn=False)
+        return self._result("anchor_targets", [table for table, _ in batches], notes, devices)
+
+    def proposals(self) -> StageResult:
+        self._started = time.perf_counter()
+        assert self._resolved.source is not None
+        inputs = RpnInputs(self._resolved.source, self._entries, self._history.memo)
+        kernels = kernels_for(self._resolved.device)
+        rows, rejections = self._proposal_rows(inputs)
+        having = _having(self._variants, rows)
+        parts = list(
+            _in_batches(
+                having, PROPOSAL_ROWS, lambda batch: proposals_table(batch, rows, self._rules, kernels)
+            )
+        )
+        self._made_from[fingerprints.RPN_INPUTS] = inputs.digest(self._job)
+        devices = self._resolved.devices(with_rpn=False)
+        if rpn_devices := devices_of(rows.values()):
+            devices["rpn"] = rpn_devices
+        result = self._result(
+            "proposals", parts, rejections, devices, _recall(having, _joined("proposals", parts))
+        )
+        self._proposals = result.table, result.stamp
+        return result
+
+    def roi_targets(self) -> StageResult:
+        self._started = time.perf_counter()
+        assert self._proposals is not None
+        table, stamp = self._proposals
+        self._made_from[fingerprints.RPN_INPUTS] = stamp.fingerprint[fingerprints.RPN_INPUTS]
         row_of = {key: row for row, key in enumerate(keys_of(table))}
 
-        def rois(batch: Variants) -> pa.Table:
+        def compute(batch: Variants) -> pa.Table:
             own = table.slice(row_of[batch.keys[0]], len(batch))
-            return roi_targets_table(batch, own, job, kernels_for(recipe.device))
+            return roi_targets_table(
+                batch, own, self._rules, self._job.seed, kernels_for(self._resolved.device)
+            )
 
-        yield piece(
-            "roi_targets", (_joined("roi_targets", _in_batches(_having(variants, row_of), 64, rois)), [])
+        parts = list(_in_batches(_having(self._variants, row_of), PROPOSAL_ROWS, compute))
+        return self._result("roi_targets", parts, [], self._resolved.devices(with_rpn=False))
+
+    def _proposal_rows(self, inputs: RpnInputs) -> tuple[dict[VariantKey, ProposalRow], list[Problem]]:
+        """Stored rows where they still serve, and the RPN's for the others; and the rejections."""
+        keys = self._variants.keys
+        rows = {}
+        for key, settings in zip(
+            keys, settings_digests(self._variants, self._job, inputs.source), strict=True
+        ):
+            if row := self._history.reusable.find(key, settings, inputs.variant_digest):
+                rows[key] = row
+        lacking = _having(self._variants, set(keys) - rows.keys())
+
+        def compute(batch: Variants) -> tuple[dict[VariantKey, ProposalRow], list[Problem]]:
+            return proposal_rows(batch, inputs, self._job, self._rules, self._resolved.device)
+
+        problems = []
+        for made, rejections in _in_batches(lacking, self._rpn_batch_size(lacking), compute):
+            device = self._resolved.devices(with_rpn=bool(made)).get("rpn", "")
+            made = {key: row._replace(device=device) for key, row in made.items()}
+            self._history.on_rows(made)
+            rows |= made
+            problems += rejections
+        return rows, problems
+
+    def _rpn_batch_size(self, variants: Variants) -> int:
+        if self._resolved.model and self._resolved.device == "cpu" and self._job.rpn.batch_size == 1:
+            return 2  # a picture may take seconds, and only a finished batch survives an interruption
+        return MAP_ANCHORS[self._resolved.device] // int(
+            count_anchors(self._rules, variants.resized).max(initial=1)
         )
 
-
-def _proposal_rows(
-    recipe: Recipe, variants: Variants, inputs: RpnInputs, history: History
-) -> tuple[dict[Key, Row], list[Problem]]:
-    """Stored rows where they still serve, and the RPN's for the others; and the rejections."""
-    job, keys, problems = recipe.job, variants.keys, []
-    settings = settings_digests(variants, job, inputs.source)
-    found = (history.stock.find(*each, inputs.variant_digest) for each in zip(keys, settings, strict=True))
-    rows = {key: row for key, row in zip(keys, found, strict=True) if row}
-    lacking = _having(variants, set(keys) - rows.keys())
-    size = MAP_ANCHORS[recipe.device] // int(count_anchors(job, lacking.resized).max(initial=1))
-    for made, rejections in _in_batches(
-        lacking, size, lambda b: proposal_rows(b, inputs, job, recipe.device)
-    ):
-        device = recipe.devices(with_rpn=bool(made)).get("rpn", "")
-        made = {key: row._replace(device=device) for key, row in made.items()}
-        history.on_rows(made)
-        rows |= made
-        problems += rejections
-    return rows, problems
-
-
-def check_shard(recipe: Recipe, entries: list[Entry]) -> Rows:
-    """The `images` rows, and every problem that a run would find short of running a model."""
-    source = recipe.source
-    if source and source.is_model:
-        recipe = recipe._replace(source=PicturesOnly(source.root))
-    pieces = list(compute_shard(recipe, entries, ("images", "anchor_targets", "proposals")))
-    return pieces[0].table, [problem for piece in pieces for problem in piece.problems]
+    def _result(
+        self,
+        stage: str,
+        parts: list[pa.Table],
+        problems: list[Problem],
+        devices: dict[str, str],
+        counts: Counts | None = None,
+    ) -> StageResult:
+        table = _joined(stage, parts).combine_chunks()
+        rejects_a_class = any(problem.kind == "unknown_class" for problem in self._problems)
+        fingerprint = fingerprints.shared_facts(stage, self._job, self._resolved.source)
+        fingerprint[fingerprints.CLASSES] = fingerprints.ClassList.of(
+            stage, self._resolved.classes, rejects_a_class
+        )
+        model_errors = sum(problem.kind == "model_error" for problem in problems)
+        counts = (counts or Counts())._replace(
+            rows=len(table), problems=len(problems), model_errors=model_errors
+        )
+        stamp = Stamp(fingerprint | self._made_from, counts, devices)
+        return StageResult(stage, table, problems, stamp, time.perf_counter() - self._started)
 
 
 def _in_batches(variants: Variants, size: int, compute: Callable[[Variants], Value]) -> Iterator[Value]:
@@ -170,17 +214,19 @@ def _in_batches(variants: Variants, size: int, compute: Callable[[Variants], Val
 
 
 def _joined(table: str, parts: Iterable[pa.Table]) -> pa.Table:
-    return pa.concat_tables([empty_table(table), *parts]).combine_chunks()
+    return pa.concat_tables([empty_table(table), *parts])
 
 
-def _having(variants: Variants, keys: Container[Key]) -> Variants:
+def _having(variants: Variants, keys: Container[VariantKey]) -> Variants:
     return variants.take(np.flatnonzero([key in keys for key in variants.keys]))
 
 
-def _recall(variants: Variants, proposals: pa.Table) -> dict[str, int]:
-    best = from_table(proposals.select(["gt_best_iou"]))["gt_best_iou"].values[~variants.objects.difficult]
-    return {
-        "sought": len(best),
-        "found at 0.5": int((best >= 0.5).sum()),
-        "found at 0.7": int((best >= 0.7).sum()),
-    }
+def _recall(variants: Variants, proposals: pa.Table) -> Counts:
+    best = from_table(proposals.select(["gt_best_iou"]))["gt_best_iou"].values[
+        ~variants.ground_truth.difficult
+    ]
+    return Counts(
+        recall_objects=len(best),
+        recalled_at_50=int((best >= 0.5).sum()),
+        recalled_at_70=int((best >= 0.7).sum()),
+    )

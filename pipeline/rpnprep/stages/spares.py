@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from rpnprep.geometry.variants import Key
-from rpnprep.stages.reuse import DIGEST_COLUMNS, Row, devices_of, rows_of, table_of
+from rpnprep.geometry.variants import VariantKey
+from rpnprep.stages.reuse import DIGEST_COLUMNS, ProposalRow, devices_of, rows_of, table_of
 from rpnprep.store import files
 from rpnprep.store.files import Damaged, ShardFile, Stamp
 from rpnprep.store.location import PRIVATE, Location
@@ -16,9 +16,13 @@ def list_spares(location: Location, shard: int) -> list[str]:
     return sorted(location.sizes(f"{SPARES}/{shard}"))
 
 
-def save_spare(location: Location, shard: int, generation: int, rows: Mapping[Key, Row]) -> str:
+def save_spare(
+    location: Location, shard: int, generation: int, rows: Mapping[VariantKey, ProposalRow]
+) -> str:
     """Returns its name. Any worker may write one: a row is used only if its digests match."""
-    content = files.encode(table_of(rows), Stamp({}, {}, {"rpn": devices_of(rows.values())}, generation))
+    content = files.encode(
+        table_of(rows), Stamp({}, files.Counts(), {"rpn": devices_of(rows.values())}, generation)
+    )
     name = f"{SPARES}/{shard}/{files.checksum(content)}.parquet"
     location.write(name, content)
     return name
@@ -26,7 +30,7 @@ def save_spare(location: Location, shard: int, generation: int, rows: Mapping[Ke
 
 def stored_rows(
     location: Location, shard: int, generation: int, with_boxes: bool = True
-) -> Iterator[tuple[Key, Row]]:
+) -> Iterator[tuple[VariantKey, ProposalRow]]:
     """From the shard's table and its spares, less what is damaged or was forced to be redone."""
     for name in files.table_file("proposals", shard), *list_spares(location, shard):
         with suppress(FileNotFoundError, Damaged):

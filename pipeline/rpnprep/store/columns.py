@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rpnprep.kernels.interface import Array
-from rpnprep.ragged import offsets_of
 from rpnprep.store.tables import FORMAT_VERSION, KEY, TABLES
+from rpnprep.support.arrays import Array
+from rpnprep.support.ragged import offsets_of
 
 BOX = ("x1", "y1", "x2", "y2")
 DELTAS = ("dx", "dy", "dw", "dh")
 
 
-class Lists(NamedTuple):
+class ListColumn(NamedTuple):
     """A list column."""
 
     values: Any  # an array, or for `to_table` a list too
@@ -37,15 +37,17 @@ def schema(table: str, version: int = FORMAT_VERSION) -> pa.Schema:
     return pa.schema(fields)
 
 
-def spread(names: Sequence[str], values: Array, offsets: Array, prefix: str = "") -> dict[str, Lists]:
+def split_columns(
+    names: Sequence[str], values: Array, offsets: Array, prefix: str = ""
+) -> dict[str, ListColumn]:
     """(R, 4) values as four list columns."""
-    return {prefix + name: Lists(values[:, column], offsets) for column, name in enumerate(names)}
+    return {prefix + name: ListColumn(values[:, column], offsets) for column, name in enumerate(names)}
 
 
-def gather(columns: Mapping[str, Any], names: Sequence[str], prefix: str = "") -> Lists:
-    """The inverse of `spread`."""
+def join_columns(columns: Mapping[str, Any], names: Sequence[str], prefix: str = "") -> ListColumn:
+    """The inverse of `split_columns`."""
     parts = [columns[prefix + name] for name in names]
-    return Lists(np.stack([part.values for part in parts], axis=1), parts[0].offsets)
+    return ListColumn(np.stack([part.values for part in parts], axis=1), parts[0].offsets)
 
 
 def key_columns(keys: Sequence[tuple[Any, ...]]) -> dict[str, list[Any]]:
@@ -57,7 +59,7 @@ def keys_of(table: pa.Table) -> list[Any]:
 
 
 def to_table(table: str, columns: Mapping[str, Any]) -> pa.Table:
-    """Each column is `Lists`, an array, or a Python list in which None is null."""
+    """Each column is `ListColumn`, an array, or a Python list in which None is null."""
     arrays = [_to_arrow(columns[field.name], field.type) for field in schema(table)]
     return pa.Table.from_arrays(arrays, schema=schema(table))
 
@@ -67,17 +69,19 @@ def empty_table(table: str) -> pa.Table:
 
 
 def from_table(table: pa.Table) -> dict[str, Any]:
-    """List columns as read-only `Lists`, the others as Python lists."""
+    """List columns as read-only `ListColumn`, the others as Python lists."""
     columns: dict[str, Any] = {}
     for name, chunks in zip(table.column_names, table.columns, strict=True):
         if not pa.types.is_list(chunks.type):
             columns[name] = chunks.to_pylist()
         elif len(chunks) == 0:
-            columns[name] = Lists(np.zeros(0, _dtype(chunks.type.value_type)), np.zeros(1, np.int64))
+            columns[name] = ListColumn(np.zeros(0, _dtype(chunks.type.value_type)), np.zeros(1, np.int64))
         else:
             lists = chunks.chunk(0) if chunks.num_chunks == 1 else pa.concat_arrays(chunks.chunks)
             offsets = _to_numpy(lists.offsets).astype(np.int64)
-            columns[name] = Lists(_to_numpy(lists.values)[offsets[0] : offsets[-1]], offsets - offsets[0])
+            columns[name] = ListColumn(
+                _to_numpy(lists.values)[offsets[0] : offsets[-1]], offsets - offsets[0]
+            )
     return columns
 
 
@@ -89,7 +93,7 @@ def _dtype(kind: pa.DataType) -> np.dtype[Any]:
 
 
 def _to_arrow(values: Any, kind: pa.DataType) -> pa.Array:
-    if isinstance(values, Lists):
+    if isinstance(values, ListColumn):
         offsets = _to_arrow(values.offsets, pa.int32())
         return pa.ListArray.from_arrays(offsets, _to_arrow(values.values, kind.value_type), type=kind)
     valid = None

@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rpnprep.config import Job, make_job, preset_names
+from rpnprep.config import Job, make_job
+from rpnprep.presets import preset_names
 from rpnprep.store.columns import schema
 from rpnprep.store.tables import FORMAT_VERSION, KEY, TABLES
 
@@ -45,7 +46,8 @@ def _settings_page() -> str:
         "| Key | Default | Other presets | Meaning |",
         "|---|---|---|---|",
     ]
-    for key, default in defaults.items():
+    first = "preset", "seed", "data"
+    for key, default in sorted(defaults.items(), key=lambda item: item[0].partition(".")[0] not in first):
         section, _, name = key.rpartition(".")
         model: Any = Job.model_fields[section].annotation if section else Job
         field = model.model_json_schema()["properties"][name]

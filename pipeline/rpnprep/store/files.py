@@ -10,16 +10,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from rpnprep import __version__
+from rpnprep.datasets.problems import Problem
 from rpnprep.errors import OutputError, is_machine_fault
 from rpnprep.store.columns import schema
 from rpnprep.store.location import Location
-from rpnprep.store.tables import FORMAT_VERSION, STAGES, TABLES
+from rpnprep.store.tables import FORMAT_VERSION, TABLES, VARIANT_TABLES
+from rpnprep.version import __version__
 
 ROW_GROUP_BYTES = 192 << 10  # decoded; the least that a shuffled reader must load for one row
 FORMAT_1_STAMP = {"devices": {}, "generation": 0, "version": "0.1.0"}  # what such a stamp leaves unsaid
 _NAME = re.compile(
-    rf"({'|'.join(STAGES)})/shard-(\d{{5,}})\.parquet|problems/shard-(\d{{5,}})-(\w+)\.parquet"
+    rf"({'|'.join(VARIANT_TABLES)})/shard-(\d{{5,}})\.parquet|problems/shard-(\d{{5,}})-(\w+)\.parquet"
 )
 
 
@@ -27,9 +28,22 @@ class Damaged(OutputError):
     """A file is not what was written."""
 
 
+class Counts(NamedTuple):
+    """What a summary adds up, so that it need not read the rows."""
+
+    rows: int = 0
+    problems: int = 0
+    model_errors: int = 0  # of those
+    images: int = 0  # these two only for `images`
+    objects: int = 0
+    recall_objects: int = 0  # these three only for `proposals`: the objects that are not difficult,
+    recalled_at_50: int = 0  # and how many of them have a proposal at that IoU, in percent
+    recalled_at_70: int = 0
+
+
 class Stamp(NamedTuple):
     fingerprint: dict[str, Any]  # everything that the rows depend on
-    counts: dict[str, int]  # what the summary adds up
+    counts: Counts
     devices: dict[str, str]  # where the "kernels" and the "rpn" ran; format 1 has none
     generation: int = 0  # the shard's: see `manifest.Shard`
     format: int = FORMAT_VERSION
@@ -43,6 +57,13 @@ class Receipt(NamedTuple):
     size: int
     checksum: str
 
+    def same_bytes(self, content: bytes) -> bool:
+        return (self.size, self.checksum) == (len(content), checksum(content))
+
+    def same_inputs(self, stamp: Stamp) -> bool:
+        """Whether a file was made from the same inputs and settings."""
+        return self.fingerprint == digest(stamp.fingerprint)
+
 
 def table_file(stage: str, shard: int) -> str:
     return f"{stage}/shard-{shard:05d}.parquet"
@@ -55,14 +76,14 @@ def problems_file(stage: str, shard: int) -> str:
 
 def has_problems_file(stage: str, stamp: Stamp) -> bool:
     """`images` always has one, so that an empty `problems` table still has its columns."""
-    return stage == "images" or stamp.counts.get("problems", 0) > 0
+    return stage == "images" or stamp.counts.problems > 0
 
 
 def parse_name(name: str) -> tuple[str, int] | None:
     """The stage and shard of a file that is named as we name them."""
     match = _NAME.fullmatch(name)
     stage = match and (match[1] or match[4])
-    return (stage, int(match[2] or match[3])) if match and stage in STAGES else None
+    return (stage, int(match[2] or match[3])) if match and stage in VARIANT_TABLES else None
 
 
 def list_files(location: Location) -> dict[str, int]:
@@ -96,7 +117,9 @@ def encode(table: pa.Table, stamp: Stamp) -> pa.Buffer:
         store_schema=False,
     ) as writer:
         writer.write_table(table, row_group_size=max(ROW_GROUP_BYTES * len(table) // (table.nbytes + 1), 1))
-        writer.add_key_value_metadata({"rpnprep": json.dumps(stamp._asdict())})
+        writer.add_key_value_metadata(
+            {"rpnprep": json.dumps(stamp._asdict() | {"counts": stamp.counts._asdict()})}
+        )
     return sink.getvalue()
 
 
@@ -116,6 +139,7 @@ class ShardFile:
         with self._diagnosed():
             self._parquet = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
             stored = FORMAT_1_STAMP | json.loads(self._parquet.metadata.metadata[b"rpnprep"])
+            stored["counts"] = Counts(*(stored["counts"].get(field, 0) for field in Counts._fields))
             self.stamp = Stamp(*(stored[field] for field in Stamp._fields))
             expected = schema(table or name.partition("/")[0], self.stamp.format)
             if self.stamp.format > FORMAT_VERSION or not self._parquet.schema_arrow.equals(expected):
@@ -142,11 +166,19 @@ class ShardFile:
     def _diagnosed(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException) as error:
             if is_machine_fault(error):
                 raise OutputError(f"cannot read {self._label}: {error}") from error
-            cause = "it has no stamp of ours" if isinstance(error, KeyError | TypeError) else str(error)
+            cause = (
+                "it has no stamp of ours"
+                if isinstance(error, KeyError | TypeError | AttributeError)
+                else str(error)
+            )
             raise Damaged(f"{self._label} is damaged: {' '.join(cause.split())}") from None
+
+
+def read_problems(location: Location, stage: str, shard: int) -> list[Problem]:
+    return [Problem(**row) for row in ShardFile(location, problems_file(stage, shard)).read().to_pylist()]
 
 
 def is_foreign(location: Location, name: str) -> bool:

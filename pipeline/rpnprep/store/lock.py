@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from filelock import Timeout
 
 from rpnprep.errors import OutputError, UsageError
-from rpnprep.file_locks import file_lock, has_file_locks
 from rpnprep.store.location import PRIVATE, Location
+from rpnprep.support.file_locks import file_lock, has_file_locks
 
 LOCK = f"{PRIVATE}/lock"
 BEAT_SECONDS = 1.0

@@ -5,14 +5,16 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ValidationError
 
-from rpnprep import __version__
 from rpnprep.config import Job
 from rpnprep.errors import OutputError
 from rpnprep.store.files import Receipt, digest
 from rpnprep.store.location import PRIVATE, Location
 from rpnprep.store.tables import FORMAT_VERSION
+from rpnprep.version import __version__
 
 MANIFEST = f"{PRIVATE}/manifest.json"
+
+State = Literal["complete", "unfinished", "mixed"]  # mixed: some shards are from other inputs or settings
 
 
 class Identity(NamedTuple):
@@ -40,7 +42,7 @@ class Shard(NamedTuple):
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     version: str = "0.1.0"  # of the rpnprep that wrote it; format 1 does not say
-    state: Literal["complete", "unfinished", "mixed"]  # mixed: some shards are from other inputs or settings
+    state: State
     identity: Identity
     config: dict[str, Any]  # the resolved job, less where and how it ran
     data_root: str
@@ -57,7 +59,8 @@ class Manifest(BaseModel):
 
     @property
     def job(self) -> Job:
-        return Job.model_validate(self.config)
+        """The preset supplies any setting that is newer than the output."""
+        return Job.from_keys(self.config)
 
     @classmethod
     def load(cls, location: Location) -> Self | None:
@@ -75,7 +78,9 @@ class Manifest(BaseModel):
                 return cls.model_validate(stored)._understood(location)
         except (ValueError, KeyError, TypeError, ValidationError):
             pass
-        raise DamagedManifest(f"{location.label}/{MANIFEST} is damaged; run the job with --replace")
+        raise DamagedManifest(
+            f"{location.label}/{MANIFEST} is damaged; run its job file or format, with --out and --replace"
+        )
 
     def _understood(self, location: Location) -> Self:
         """A later rpnprep may have settings or values that this one would drop or misread."""

@@ -100,6 +100,5 @@ TABLES = {
     ],
 }
 
-# The tables that a stage makes, in order. `problems` collects from all of them.
-ANCHOR_STAGES = ("images", "anchor_targets")
-STAGES = (*ANCHOR_STAGES, "proposals", "roi_targets")
+# These have one row for each variant, and a stage of their name makes them. `problems` collects from all.
+VARIANT_TABLES = tuple(name for name in TABLES if name != "problems")

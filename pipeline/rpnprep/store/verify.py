@@ -27,7 +27,7 @@ class Fault(NamedTuple):
     detail: str
 
 
-def verify(location: Location) -> list[Fault]:
+def find_faults(location: Location) -> list[Fault]:
     """Every fault. The files at fault are noted in the output, for the next run to replace."""
     manifest = Manifest.require(location)
     faults = []
@@ -49,7 +49,7 @@ def verify(location: Location) -> list[Fault]:
 
 
 def found_damaged(location: Location) -> set[str]:
-    """The files that `verify` found at fault, and that no run has replaced since."""
+    """The files that `find_faults` found at fault, and that no run has replaced since."""
     with suppress(ValueError):
         return set(json.loads(location.read(DAMAGED) or b"[]"))
     return set()
@@ -72,14 +72,14 @@ def require_sound(location: Location, manifest: Manifest) -> None:
 def _check_receipt(location: Location, name: str, content: bytes, manifest: Manifest) -> Fault | None:
     """Whether a file is, byte for byte, the one that the manifest lists."""
     receipt = manifest.files.get(name)
-    if receipt and (receipt.size, receipt.checksum) == (len(content), files.checksum(content)):
+    if receipt and receipt.same_bytes(content):
         return None
     label = f"{location.label}/{name}"
     try:
         stamp = ShardFile(location, name, content).stamp
     except Damaged as error:
         return Fault(name, "damaged", str(error))
-    if receipt and receipt.fingerprint == files.digest(stamp.fingerprint):
+    if receipt and receipt.same_inputs(stamp):
         return Fault(name, "damaged", f"{label} is damaged: its checksum has changed")
     if manifest.state != "complete":
         return None  # the manifest catches up only when a run ends

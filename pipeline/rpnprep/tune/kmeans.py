@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rpnprep.kernels.interface import Array
+from rpnprep.support.arrays import Array
 
 RESTARTS = 8
 MAX_STEPS = 300

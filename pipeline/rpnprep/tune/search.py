@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from rpnprep.kernels.interface import Array
+from rpnprep.support.arrays import Array
 
 FACTORS = (1.6, 1.26, 1.12, 1.06, 1.03, 1.015)  # what one step multiplies or divides a number by
 MAX_SWEEPS = 6  # for each factor, which bounds the time

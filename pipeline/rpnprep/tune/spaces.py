@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpnprep.config import Job
-from rpnprep.geometry.anchors import base_anchors
-from rpnprep.kernels.interface import Array
-from rpnprep.ragged import offsets_of
+from rpnprep.ops.base_anchors import base_anchors
+from rpnprep.support.arrays import Array
+from rpnprep.support.ragged import offsets_of
 
-Settings = dict[str, Any]  # keys of a job's [anchors] table
+AnchorKeys = dict[str, Any]  # keys of a job's [anchors] table
 
 
 class Space(NamedTuple):
-    settings: Callable[[Array], Settings]  # rounded, so that what is scored is what is printed
+    settings: Callable[[Array], AnchorKeys]  # rounded, so that what is scored is what is printed
     starts: list[Array]
 
 
@@ -22,7 +22,7 @@ def scales_and_ratios(job: Job, sides: Array) -> Space:
     """As many of each as the job has. Starts from the job's, and from the spread of (G, 2) box sides."""
     anchors, count = job.anchors, len(job.anchors.scales)
 
-    def settings(vector: Array) -> Settings:
+    def settings(vector: Array) -> AnchorKeys:
         rounded = [float(f"{value:.3g}") for value in vector]
         return {"scales": sorted(rounded[:count]), "ratios": sorted(rounded[count:])}
 
@@ -38,7 +38,7 @@ def free_shapes(job: Job, starts: list[Array]) -> Space:
     return Space(lambda vector: shape_settings(job, vector.reshape(-1, 2)), [each.ravel() for each in starts])
 
 
-def shape_settings(job: Job, shapes: Array) -> Settings:
+def shape_settings(job: Job, shapes: Array) -> AnchorKeys:
     """(S, 2) widths and heights in whole pixels, as many to a level as the job has.
 
     The smallest go to the finest level. A search would else put large anchors there, whose IoU the
@@ -56,7 +56,7 @@ def shapes_of(job: Job) -> Array:
     return base[:, 2:] - base[:, :2] + job.boxes.inclusive
 
 
-def with_anchors(job: Job, settings: Settings) -> Job:
+def with_anchors(job: Job, settings: AnchorKeys) -> Job:
     anchors = type(job.anchors).model_validate(job.anchors.model_dump() | settings)
     return job.model_copy(update={"anchors": anchors})
 

@@ -9,16 +9,17 @@ import xxhash
 
 from rpnprep.config import Job
 from rpnprep.datasets import Dataset, Entry, resolve_classes
+from rpnprep.datasets.problems import ProblemGroup, ProblemTally
 from rpnprep.errors import UsageError
-from rpnprep.kernels.interface import Array
-from rpnprep.problems import Problem
+from rpnprep.support.arrays import Array
 from rpnprep.tune import spaces
 from rpnprep.tune.kmeans import cluster_shapes
+from rpnprep.tune.objects import TuningObjects, read_objects
 from rpnprep.tune.search import climb, merit
-from rpnprep.tune.spaces import Settings, with_anchors
-from rpnprep.tune.targets import Targets, read_targets
+from rpnprep.tune.spaces import AnchorKeys, with_anchors
 
 HOLD_OUT_EVERY = 4
+PROBLEMS_LISTED = 3
 FEW_IMAGES = 10  # with fewer held out, a normal interval means nothing
 # A share of this many objects is known to half a point, so more would only take longer.
 MAX_IMAGES = 20_000
@@ -36,7 +37,7 @@ class Fit(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    settings: Settings
+    settings: AnchorKeys
     held_out: Fit
     all_images: Fit
 
@@ -56,7 +57,7 @@ class Tuning(NamedTuple):
     ]  # current, k-means, tuned scales (unless the job lists shapes), tuned shapes
     gain: float  # tuned shapes less current, in `at_target` on the held-out images
     margin: float | None  # half the width of its 95% interval; None below FEW_IMAGES
-    problems: list[Problem]
+    problems: list[ProblemGroup]  # the rejections
 
 
 def tune_anchors(job: Job, dataset: Dataset, target: float = 0.5) -> Tuning:
@@ -65,7 +66,7 @@ def tune_anchors(job: Job, dataset: Dataset, target: float = 0.5) -> Tuning:
     if shapes > MAX_SHAPES:
         raise UsageError(f"the job has {shapes:,} anchor shapes, and tuning takes at most {MAX_SHAPES}")
     entries = _shuffled(dataset.entries, job.seed)[:MAX_IMAGES]
-    everything, problems = read_targets(job, dataset, entries, resolve_classes(dataset, job.data))
+    everything, problems = read_objects(job, dataset, entries, resolve_classes(dataset, job.data))
     with_objects = np.unique(everything.image)
     if len(with_objects) < HOLD_OUT_EVERY:
         raise UsageError(
@@ -88,14 +89,18 @@ def tune_anchors(job: Job, dataset: Dataset, target: float = 0.5) -> Tuning:
     gained = (ious["tuned shapes"] >= target).astype(int) - (ious["current"] >= target)
     gain = _mean_and_margin(gained[held], everything.image[held])
     held_ids = sorted(entries[place].image_id for place in held_images)
-    return Tuning(len(entries), held_ids, int(held.sum()), candidates, *gain, problems)
+    rejections = ProblemTally(job.data.accept, PROBLEMS_LISTED)
+    rejections.add(problem for problem in problems if problem.action == "rejection")
+    return Tuning(len(entries), held_ids, int(held.sum()), candidates, *gain, rejections.groups())
 
 
 def _shuffled(entries: Sequence[Entry], seed: int) -> list[Entry]:
     return sorted(entries, key=lambda entry: xxhash.xxh3_64_intdigest(ascii((seed, entry.image_id)).encode()))
 
 
-def _propose(job: Job, searched: Targets, target: float, rng: np.random.Generator) -> dict[str, Settings]:
+def _propose(
+    job: Job, searched: TuningObjects, target: float, rng: np.random.Generator
+) -> dict[str, AnchorKeys]:
     sides, start = searched.sides(job), job
     clusters = cluster_shapes(sides, len(spaces.shapes_of(job)), rng)
     proposed = {
@@ -109,7 +114,7 @@ def _propose(job: Job, searched: Targets, target: float, rng: np.random.Generato
     return proposed | {"tuned shapes": _search(job, searched, space, target)}
 
 
-def _search(job: Job, searched: Targets, space: spaces.Space, target: float) -> Settings:
+def _search(job: Job, searched: TuningObjects, space: spaces.Space, target: float) -> AnchorKeys:
     scores: dict[str, float] = {}
     threshold = job.anchor_targets.fg_threshold
 

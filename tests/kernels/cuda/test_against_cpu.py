@@ -3,15 +3,22 @@
 import numpy as np
 import pytest
 
-from rpnprep.config import make_job, preset_names
-from rpnprep.geometry.grids import level_shapes, make_grids
-from rpnprep.kernels import kernels_for, rules, to_host
-from rpnprep.kernels.interface import LevelMaps, Objects
-from rpnprep.ragged import offsets_of
-from rpnprep.rpn.layout import check_maps
+from rpnprep.config import make_job
+from rpnprep.kernels import kernels_for
+from rpnprep.kernels.interface import GroundTruth, LevelMaps
+from rpnprep.ops import Rules
+from rpnprep.ops.grids import level_shapes, make_grids
+from rpnprep.ops.maps import check_maps
+from rpnprep.presets import preset_names
+from rpnprep.support.arrays import to_host
+from rpnprep.support.ragged import offsets_of
 from tests import scenes
 
 F = np.float32
+
+
+def bounds(sizes):
+    return np.column_stack([sizes[:, ::-1] - 1, np.full(len(sizes), 4)]).astype(F)
 
 
 def same(operation, on_cpu, on_cuda=None):
@@ -25,12 +32,13 @@ def same(operation, on_cpu, on_cuda=None):
 
 
 def test_strided_and_misaligned_device_arrays(cupy):
-    rng, coder = np.random.default_rng(12), rules.roi_coder(make_job())
+    rng, coder = np.random.default_rng(12), Rules(make_job()).roi_coder
     dets = np.hstack([scenes.clustered_boxes(rng, 300, (300, 400)), rng.random((300, 1), F)])
     boxes, deltas = dets[:, :4].copy(), rng.normal(0, 9, (300, 4)).astype(F)
     strided = cupy.asarray(dets)
     misaligned = cupy.asarray(np.append(F(0), boxes))[1:].reshape(-1, 4)
-    same("nms", (dets[::2], 0.5, 1.0), (strided[::2], 0.5, 1.0))
+    rest = None, 0.5, 1.0, 300
+    same("nms", (dets[::2, :4], dets[::2, 4], *rest), (strided[::2, :4], strided[::2, 4], *rest))
     same("overlaps", (boxes, boxes, F(1)), (misaligned, boxes, F(1)))
     same("encode", (boxes, boxes[::-1].copy(), coder), (misaligned, strided[::-1, :4], coder))
     same("decode", (boxes, deltas, coder), (boxes, cupy.asarray(deltas), coder))
@@ -39,13 +47,13 @@ def test_strided_and_misaligned_device_arrays(cupy):
 def test_objects_and_rois_on_the_device(cupy):
     rng, job, sizes = np.random.default_rng(13), make_job(), np.array([[400, 500], [600, 350], [500, 500]])
     objects = scenes.random_objects(rng, sizes)
-    on_device = Objects(*map(cupy.asarray, objects))
-    grids, settings = make_grids(job, sizes), (rules.anchor_rule(job), rules.anchor_coder(job))
+    on_device = GroundTruth(*map(cupy.asarray, objects))
+    grids, settings = make_grids(Rules(job), sizes), (Rules(job).anchor_rule, Rules(job).anchor_coder)
     assert len(same("match_anchors", (grids, objects, *settings), (grids, on_device, *settings)).fg_index)
     rois, offsets, rule = (
         scenes.random_boxes(rng, 900, (400, 350)),
         offsets_of([600, 0, 300]),
-        rules.roi_rule(job),
+        Rules(job).roi_rule,
     )
     same(
         "match_rois",
@@ -61,19 +69,19 @@ def test_full_size_maps_on_the_device_the_host_or_both(cupy, preset):
         make_job({"preset": preset}),
         np.array([[600, 800], [410, 300]]),
     )
-    grids = make_grids(job, sizes)
+    grids = make_grids(Rules(job), sizes)
     shapes = [level_shapes(grids, image) for image in range(2)]
     outputs = [scenes.random_outputs(rng, each, job.rpn) for each in shapes]
-    on_host = [check_maps(*each, job.rpn) for each in zip(outputs, shapes, strict=True)]
+    on_host = [check_maps(*each, job.rpn)[0] for each in zip(outputs, shapes, strict=True)]
     first, second = (
-        check_maps([tuple(map(cupy.asarray, level)) for level in image], each, job.rpn)
+        check_maps([tuple(map(cupy.asarray, level)) for level in image], each, job.rpn)[0]
         for image, each in zip(outputs, shapes, strict=True)
     )
     mixed = [LevelMaps(host.scores, device.deltas) for host, device in zip(on_host[1], second, strict=True)]
     settings = (
-        rules.proposal_bounds(job, sizes, np.ones(2)),
-        rules.proposal_rule(job),
-        rules.anchor_coder(job),
+        bounds(sizes),
+        Rules(job).proposal_rule,
+        Rules(job).anchor_coder,
     )
     assert len(same("propose", (grids, on_host, *settings), (grids, [first, mixed], *settings)).boxes) > 1000
 
@@ -87,10 +95,11 @@ def test_a_trained_rpns_maps(cupy, shared, preset, folder):
     outputs = [[(npz[f"scores_{n}"], npz[f"deltas_{n}"]) for n in levels] for npz in map(np.load, files)]
     cells = np.array([[scores.shape[axes] for scores, _ in image] for image in outputs])
     sizes = cells[:, 0] * job.anchors.strides[0]
-    grids = make_grids(job, sizes, cells)
-    maps = [check_maps(image, level_shapes(grids, n), job.rpn) for n, image in enumerate(outputs)]
-    bounds = rules.proposal_bounds(job, sizes, np.full(len(sizes), 1.6))
-    proposals = same("propose", (grids, maps, bounds, rules.proposal_rule(job), rules.anchor_coder(job)))
+    grids = make_grids(Rules(job), sizes)
+    maps = [check_maps(image, level_shapes(grids, n), job.rpn)[0] for n, image in enumerate(outputs)]
+    proposals = same(
+        "propose", (grids, maps, bounds(sizes), Rules(job).proposal_rule, Rules(job).anchor_coder)
+    )
     assert len(proposals.boxes) > 8000
 
 
@@ -128,16 +137,16 @@ def test_host_maps_of_any_layout_go_up_in_pieces_and_are_worked_on_in_parts(cupy
     sizes = np.array(
         [[50, 200], *rng.integers(64, 200, (len(LAYOUTS) - 1, 2))]
     )  # the first has no coarse cell
-    grids, plain, laid_out = make_grids(job, sizes), [], []
+    grids, plain, laid_out = make_grids(Rules(job), sizes), [], []
     for image, layout in enumerate(LAYOUTS.values()):
         shapes = level_shapes(grids, image)
-        levels = check_maps(scenes.random_outputs(rng, shapes, job.rpn), shapes, job.rpn)
+        levels = check_maps(scenes.random_outputs(rng, shapes, job.rpn), shapes, job.rpn)[0]
         laid_out.append([LevelMaps(*map(layout, level)) for level in levels])
         plain.append([LevelMaps(*map(np.array, level)) for level in laid_out[-1]])
     rest = (
-        rules.proposal_bounds(job, sizes, np.ones(len(sizes))),
-        rules.proposal_rule(job),
-        rules.anchor_coder(job),
+        bounds(sizes),
+        Rules(job).proposal_rule,
+        Rules(job).anchor_coder,
     )
     assert np.diff(same("propose", (grids, plain, *rest), (grids, laid_out, *rest)).offsets).all()
 
@@ -146,9 +155,10 @@ def test_host_maps_of_any_layout_go_up_in_pieces_and_are_worked_on_in_parts(cupy
 def test_3000_objects_in_one_image(cupy, preset):
     rng, job, sizes = np.random.default_rng(15), make_job({"preset": preset}), np.array([[480, 640]])
     boxes, areas = (scenes.random_boxes(rng, count, sizes[0]) for count in (3000, 2))
-    objects = Objects(boxes, rng.random(3000) < 0.01, offsets_of([3000]), areas, offsets_of([2]))
+    objects = GroundTruth(boxes, rng.random(3000) < 0.01, offsets_of([3000]), areas, offsets_of([2]))
     matches = same(
-        "match_anchors", (make_grids(job, sizes), objects, rules.anchor_rule(job), rules.anchor_coder(job))
+        "match_anchors",
+        (make_grids(Rules(job), sizes), objects, Rules(job).anchor_rule, Rules(job).anchor_coder),
     )
     assert len(matches.fg_index) > 500
 
@@ -159,5 +169,5 @@ def test_grids_with_fewer_blocks_than_items(cupy, monkeypatch):
     monkeypatch.setattr(launch, "MAX_GRID_Y", 1)
     rng = np.random.default_rng(16)
     boxes = scenes.clustered_boxes(rng, 4500, (300, 400), clusters=50)
-    same("nms", (np.column_stack([boxes, rng.random(4500, F)]), 0.5, 0.0))
+    same("nms", (boxes, rng.random(4500, F), None, 0.5, 0.0, 4500))
     same("overlaps", (boxes, boxes[:3], F(0)))

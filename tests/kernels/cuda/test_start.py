@@ -8,13 +8,14 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from rpnprep.config import make_job, preset_names
+from rpnprep.config import make_job
 from rpnprep.errors import RpnprepError
 from rpnprep.executor import gpu_trial
 from rpnprep.executor.gpu_trial import compare_with_cpu
 from rpnprep.kernels import cuda, kernels_for
 from rpnprep.kernels.cuda import source
 from rpnprep.kernels.cuda.known_answer import check
+from rpnprep.presets import preset_names
 from tests.workspace import Workspace
 
 
@@ -69,7 +70,7 @@ def test_kernels_that_do_not_compile_are_an_error_without_a_traceback():
 def test_the_compiled_text_holds_every_header_once_so_that_no_cache_is_stale():
     text = source.source("anchors.cu", "double")
     assert "#include" not in text
-    for header in "boxes", "coder", "grids", "objects", "threads", "windows":
+    for header in "boxes", "coder", "grids", "ground_truth", "threads", "windows":
         last_part = (resources.files(cuda) / f"{header}.cuh").read_text().rpartition('.cuh"\n')[2]
         assert text.count(last_part) == 1
 

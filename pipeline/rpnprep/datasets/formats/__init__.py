@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol, cast
 
 from rpnprep.config.inputs import Format
-from rpnprep.datasets.record import Annotation, Dataset
+from rpnprep.datasets.types import Annotation, Dataset
 
 
 class FormatModule(Protocol):

@@ -16,10 +16,11 @@ import msgspec
 from rpnprep.datasets.formats import coco_json
 from rpnprep.datasets.formats.coco_files import Pictures, find_files, split_name
 from rpnprep.datasets.formats.coco_json import Categories, Category, Document, Id, id_text
+from rpnprep.datasets.formats.splits import choose_splits, merge, once, with_problem
 from rpnprep.datasets.formats.values import check_count, flag, number, side
-from rpnprep.datasets.listing import choose_splits, merge, once, with_problem
-from rpnprep.datasets.record import CROWD, ORDINARY, Annotation, Dataset, Entry, Label
+from rpnprep.datasets.types import Annotation, Dataset, Entry, Label
 from rpnprep.errors import Rejection, UsageError
+from rpnprep.ops.ground_truth import CROWD, ORDINARY
 
 USUAL_SPLITS = ("train2017", "train", "train2014", "trainval", "default")
 

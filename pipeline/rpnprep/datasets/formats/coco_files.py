@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from rpnprep.datasets.files import (
+from rpnprep.datasets.filesystem import (
     PICTURE_SUFFIXES,
     children,
     files_by_stem,
@@ -15,7 +15,7 @@ from rpnprep.datasets.files import (
     subfolders,
     tails,
 )
-from rpnprep.datasets.listing import EVERYTHING
+from rpnprep.datasets.formats.splits import EVERYTHING
 from rpnprep.errors import UsageError
 
 OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_")

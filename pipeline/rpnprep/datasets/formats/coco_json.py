@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from rpnprep.datasets.files import read_bytes
+from rpnprep.datasets.filesystem import read_bytes
 from rpnprep.errors import Rejection, UsageError
-from rpnprep.limits import MAX_COCO_BYTES
+from rpnprep.support.limits import MAX_COCO_BYTES
 
 Id = int | float | str
 # These are checked image by image, so that one bad value rejects one image and not the file.
@@ -20,7 +20,7 @@ Loose = Scalar | list[Any] | dict[str, Any]
 NOT_FINITE = re.compile(rb"(?<=[\[,: \t\n])(NaN|-?Infinity)(?=\s*[,\]}])")
 
 
-class Image(msgspec.Struct, gc=False):
+class ImageEntry(msgspec.Struct, gc=False):
     id: Id
     file_name: str | None = None
     width: Loose = None
@@ -46,7 +46,7 @@ class Categories(msgspec.Struct):
 
 
 class Document(Categories):
-    images: list[Image]
+    images: list[ImageEntry]
     annotations: list[Object]
 
 

@@ -2,10 +2,11 @@
 
 from functools import partial
 
-from rpnprep.datasets.folders import Layout, list_folders
+from rpnprep.datasets.formats.file_per_image import Layout, list_folders
 from rpnprep.datasets.formats.values import number, rows
-from rpnprep.datasets.record import ORDINARY, Annotation, Label
+from rpnprep.datasets.types import Annotation, Label
 from rpnprep.errors import Rejection
+from rpnprep.ops.ground_truth import ORDINARY
 
 LAYOUT = Layout(
     format="kitti",

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from rpnprep.datasets.files import text_lines
+from rpnprep.datasets.filesystem import text_lines
 from rpnprep.errors import Rejection
-from rpnprep.limits import MAX_OBJECTS
+from rpnprep.support.limits import MAX_OBJECTS
 
 FLAGS = {"": False, "none": False, "unspecified": False}
 FLAGS |= dict.fromkeys(("0", "0.0", "false", "no"), False) | dict.fromkeys(("1", "1.0", "true", "yes"), True)

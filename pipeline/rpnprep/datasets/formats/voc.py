@@ -1,29 +1,27 @@
 """PASCAL VOC: an XML file an image, with boxes as inclusive pixel numbers."""
 
+import os
 import re
-from collections.abc import Container, Iterator
-from functools import partial
+from collections.abc import Container, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from lxml import etree
 
-from rpnprep.datasets.folders import Layout, list_folders
+from rpnprep.datasets.filesystem import PICTURE_SUFFIXES, join
+from rpnprep.datasets.formats.file_per_image import Layout, list_folders
 from rpnprep.datasets.formats.values import check_count, flag, number, side
-from rpnprep.datasets.record import DIFFICULT, ORDINARY, Annotation, Label
+from rpnprep.datasets.types import Annotation, Dataset, Label
 from rpnprep.errors import Rejection
-from rpnprep.limits import MAX_OBJECTS
+from rpnprep.ops.ground_truth import DIFFICULT, ORDINARY
+from rpnprep.support.limits import MAX_OBJECTS
 
 Element = Any  # lxml ships no types
 
-LAYOUT = Layout(
-    format="voc",
-    suffix=".xml",
-    wrapper="VOCdevkit",
-    annotations=("Annotations/xmls", "Annotations", "xmls"),
-    pictures=("JPEGImages", "images", "PNGImages", "imgs"),
-    split_lists=("ImageSets/Main", "ImageSets"),
+VOC_CLASSES = (
+    *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
+    *("dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
 )
-list_images = partial(list_folders, LAYOUT)
 
 # libxml2 itself refuses elements nested more than 256 deep.
 PARSER = etree.XMLParser(
@@ -32,6 +30,21 @@ PARSER = etree.XMLParser(
 COUNT_BOXES = etree.XPath("count(*/*[translate(name(), 'BNDOX', 'bndox') = 'bndbox'])")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 LEADING_NAME = re.compile(rb"<object>\s*<name>([ -%'-;=-~]+)</name>")  # printable ASCII without & and <
+
+
+def list_images(root: Path, splits: Sequence[str]) -> Dataset:
+    layout = Layout(
+        format="voc",
+        suffix=".xml",
+        wrapper="VOCdevkit",
+        annotations=("Annotations/xmls", "Annotations", "xmls"),
+        pictures=("JPEGImages", "images", "PNGImages", "imgs"),
+        split_lists=("ImageSets/Main", "ImageSets"),
+        usual_classes=VOC_CLASSES,
+        has_only=has_only,
+        find_picture=find_picture,
+    )
+    return list_folders(layout, root, splits)
 
 
 def parse(content: bytes, context: bytes) -> Annotation:
@@ -52,15 +65,31 @@ def parse(content: bytes, context: bytes) -> Annotation:
     return Annotation(size, labels, "pixel_numbers")
 
 
-def named_pictures(content: bytes) -> list[str]:
-    """The file names in <filename> and <path>, without the folders of the annotator's machine."""
-    fields = {child.tag.lower(): child.text for child in _document(content)}
-    paths = filter(None, (fields.get("filename"), fields.get("path")))
-    return [re.split(r"[/\\]", path.strip())[-1] for path in paths]
+def find_picture(root: Path, folder: str, annotation: str, content: bytes) -> str | None:
+    """The picture that <filename> or <path> names, for a file whose own stem no picture has."""
+    try:
+        fields = {child.tag.lower(): child.text for child in _document(content)}
+    except Rejection:
+        return None
+    for path in filter(None, (fields.get("filename"), fields.get("path"))):
+        name = re.split(r"[/\\]", path.strip())[-1]  # the folders are those of the annotator's machine
+        stem, suffix = os.path.splitext(name)
+        if suffix.lower() not in PICTURE_SUFFIXES:
+            stem, suffix = name, ""
+        # A copied file keeps its source's <filename>, and that picture is not this image.
+        if os.path.exists(f"{root}/{os.path.dirname(annotation)}/{stem}.xml"):
+            continue
+        for ending in (suffix, *PICTURE_SUFFIXES, *map(str.upper, PICTURE_SUFFIXES)):
+            picture = join(folder, stem + ending)
+            if os.path.isfile(f"{root}/{picture}"):
+                return picture
+    return None
 
 
-def names_only(content: bytes, known: Container[str]) -> bool:
-    """Whether a glance, far cheaper than parsing, proves that every object's name is in `known`."""
+def has_only(content: bytes, known: Container[str]) -> bool:
+    """Whether every object's name is surely in `known`. Collecting the classes reads every split's files,
+    and this spares nearly all of them a parse that takes several times as long.
+    """
     names = LEADING_NAME.findall(content)
     if not names or len(names) != content.lower().count(b"<object"):
         return False

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import msgspec
 
+from rpnprep.datasets.formats.splits import EVERYTHING, choose_splits, merge
 from rpnprep.datasets.formats.values import number, rows
 from rpnprep.datasets.formats.yolo_files import Folders, find_splits
 from rpnprep.datasets.formats.yolo_names import describe
-from rpnprep.datasets.listing import EVERYTHING, choose_splits, merge
-from rpnprep.datasets.record import ORDINARY, Annotation, Dataset, Label
+from rpnprep.datasets.types import Annotation, Dataset, Label
 from rpnprep.errors import Rejection
+from rpnprep.ops.ground_truth import ORDINARY
 
 # Augmentation and rounding leave fractions a little over 1, which are clipped. Past this they are pixels.
 LARGEST_FRACTION = 1.5

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from rpnprep.datasets.files import (
+from rpnprep.datasets.filesystem import (
     PICTURE_SUFFIXES,
     children,
     find_folder,
@@ -16,11 +16,12 @@ from rpnprep.datasets.files import (
     subfolders,
     tails,
 )
+from rpnprep.datasets.formats.pairing import Pairing
+from rpnprep.datasets.formats.splits import EVERYTHING, SPLIT_NAMES, once, with_problem
 from rpnprep.datasets.formats.yolo_names import Description
-from rpnprep.datasets.listing import EVERYTHING, SPLIT_NAMES, Pairing, once, with_problem
-from rpnprep.datasets.record import Entry
+from rpnprep.datasets.types import Entry
 from rpnprep.errors import UsageError
-from rpnprep.limits import MAX_LIST_BYTES
+from rpnprep.support.limits import MAX_LIST_BYTES
 
 PICTURE_FOLDERS = ("images", "jpegimages")
 NOT_LABELS = ("classes", "labels", "readme", *SPLIT_NAMES)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from rpnprep.datasets.files import children, read_bytes, read_lines, subfolders
-from rpnprep.datasets.listing import SPLIT_NAMES
+from rpnprep.datasets.filesystem import children, read_bytes, read_lines, subfolders
+from rpnprep.datasets.formats.splits import SPLIT_NAMES
 from rpnprep.errors import Rejection, UsageError
-from rpnprep.limits import MAX_NAMES_BYTES
+from rpnprep.support.limits import MAX_NAMES_BYTES
 
 YAML_SUFFIXES = (".yaml", ".yml")
 NAME_FILES = ("classes.txt", "labels.txt", "_darknet.labels")

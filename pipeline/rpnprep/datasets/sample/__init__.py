@@ -1,13 +1,13 @@
 """The small data set that the package draws for itself, in any of the formats."""
 
-import tempfile
 from pathlib import Path
 
 import xxhash
 
-from rpnprep.cache import cache_dir
 from rpnprep.config.inputs import Format
 from rpnprep.errors import UsageError
+from rpnprep.support.atomic import replacing
+from rpnprep.support.cache import cache_dir
 
 
 def draw_sample(folder: Path, format: Format, count: int = 48, seed: int = 0) -> None:
@@ -25,10 +25,8 @@ def cached_sample(format: Format) -> Path:
     if folder.is_dir():
         return folder
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-            draw_sample(Path(scratch, format), format)
-            Path(scratch, format).rename(folder)
+        with replacing(folder) as unfinished:
+            draw_sample(unfinished, format)
     except OSError as error:
         if not folder.is_dir():  # else another process drew it meanwhile
             advice = "set RPNPREP_CACHE to a folder that can be written"

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
-from rpnprep.datasets.record import DIFFICULT, DONTCARE, ORDINARY, Box, Label
 from rpnprep.datasets.sample.shapes import SHAPES
+from rpnprep.datasets.types import Box, Label
+from rpnprep.ops.ground_truth import DIFFICULT, DONTCARE, ORDINARY
 
 ZOOM = 2  # drawn larger and then shrunk, which smooths the edges
 

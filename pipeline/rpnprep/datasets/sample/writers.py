@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from rpnprep.config.inputs import Format
-from rpnprep.datasets.record import DIFFICULT, DONTCARE
 from rpnprep.datasets.sample.scenes import Scene
 from rpnprep.datasets.sample.shapes import SHAPES
+from rpnprep.ops.ground_truth import DIFFICULT, DONTCARE
 
 CLASSES = list(SHAPES)
 

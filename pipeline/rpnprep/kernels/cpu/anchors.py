@@ -12,8 +12,9 @@ import numpy as np
 from rpnprep.kernels.cpu.boxes import ZERO, Box, area, intersection, iou, length, load, store
 from rpnprep.kernels.cpu.coder import encode_box
 from rpnprep.kernels.cpu.windows import anchor_at, axes, index_at, needed_area, sure_iou, window
-from rpnprep.kernels.interface import AnchorMatches, AnchorRule, Array, Coder, Grids, Objects, Real
-from rpnprep.kernels.jit import add, as_int, at, bit_set, kernel, lowest_bit, step
+from rpnprep.kernels.interface import AnchorMatches, AnchorRule, Coder, Grids, GroundTruth
+from rpnprep.kernels.jit import add, as_int, bit_set, inline, kernel, lowest_bit, unsigned
+from rpnprep.support.arrays import Array, Real
 
 USUAL_MARKS = 3072  # room for this many listed anchors an image is set aside; more takes another call
 MOST_ROOM = 4 << 20
@@ -38,18 +39,18 @@ class Marks(NamedTuple):
     columns: Array  # (2, columns), for the current object and plane: the width shared, and the anchor's
 
 
-@step
+@inline
 def _mark(marks: Marks, index: int, flag: int) -> None:
     add(marks.touched, index)
-    marks.flags[at(index)] |= flag
+    marks.flags[unsigned(index)] |= flag
 
 
-@step
+@inline
 def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: AnchorRule, marks: Marks) -> Real:
     """Mark the anchors of one object, and return its best IoU. `mask` says that it is difficult."""
     reached = 0.0
     for shape in range(len(planes)):
-        x, y = axes(load(base, shape), planes[shape], box, rule.offset, rule.match_outside)
+        x, y = axes(load(base, shape), planes[shape], box, rule.offset, rule.border_after_matching)
         reached = max(reached, sure_iou(x, y))
     floor = min(reached, np.float64(rule.bg_threshold))
     notable = min(0.9999 * reached, np.float64(rule.fg_threshold))  # below this: neither best nor strong
@@ -57,7 +58,7 @@ def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: Anch
     best, ties, own_area = type(rule.offset)(0), 0, area(box, rule.offset)
     for shape in range(len(planes)):
         plane, cell = planes[shape], load(base, shape)
-        x, y = axes(cell, plane, box, rule.offset, rule.match_outside)
+        x, y = axes(cell, plane, box, rule.offset, rule.border_after_matching)
         needed = needed_area(x, y, floor)
         top, bottom = window(y, needed / (x.most + x.slack))
         if top >= bottom:
@@ -67,36 +68,38 @@ def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: Anch
         first, last = window(x, needed / (y.most + y.slack))
         for col in range(first, last):
             x1, _, x2, _ = anchor_at(cell, plane, 0, col)
-            widths[at(col)] = max(length(max(x1, box[0]), min(x2, box[2]), rule.offset), ZERO)
-            sides[at(col)] = length(x1, x2, rule.offset)
+            widths[unsigned(col)] = max(length(max(x1, box[0]), min(x2, box[2]), rule.offset), ZERO)
+            sides[unsigned(col)] = length(x1, x2, rule.offset)
         for row in range(top, bottom):
             _, y1, _, y2 = anchor_at(cell, plane, row, 0)
             height, side = length(max(y1, box[1]), min(y2, box[3]), rule.offset), length(y1, y2, rule.offset)
             if height <= ZERO:
                 continue
             left, right = window(x, needed / height)
-            inner = at(plane.col1 - plane.col0 if plane.row0 <= row < plane.row1 else 0)
+            inner = unsigned(plane.col1 - plane.col0 if plane.row0 <= row < plane.row1 else 0)
             for col in range(max(left, first), min(right, last)):
-                shared = widths[at(col)] * height
-                overlap = shared / (sides[at(col)] * side + own_area - shared)
-                index, inside = index_at(plane, row, col), at(col - plane.col0) < inner
-                marks.near[at(index >> 6)] |= as_int((overlap >= rule.bg_threshold) & inside) << (index & 63)
+                shared = widths[unsigned(col)] * height
+                overlap = shared / (sides[unsigned(col)] * side + own_area - shared)
+                index, inside = index_at(plane, row, col), unsigned(col - plane.col0) < inner
+                marks.near[unsigned(index >> 6)] |= as_int((overlap >= rule.bg_threshold) & inside) << (
+                    index & 63
+                )
                 if overlap < notable:
                     continue
                 if overlap >= best:
                     ties = 1 if overlap > best else ties + 1
-                    best, marks.ties[at(ties - 1)] = overlap, index if inside else ~index
+                    best, marks.ties[unsigned(ties - 1)] = overlap, index if inside else ~index
                 if overlap >= rule.fg_threshold and inside:
                     if not marks.flags[index] & STRONG or overlap > marks.best_iou[index]:
                         marks.best_iou[index], marks.best_gt[index] = overlap, gt
                     _mark(marks, index, STRONG | (MASKED if mask else 0))
 
     if best > ZERO:
-        _claim(marks.ties[:ties], gt, best >= rule.claim_threshold, mask, marks)
+        _claim(marks.ties[:ties], gt, best >= rule.best_anchor_min_iou, mask, marks)
     return best
 
 
-@step
+@inline
 def _claim(ties: Array, gt: int, claim: bool, mask: bool, marks: Marks) -> None:
     first = ties[0]
     for tie in ties:
@@ -109,7 +112,7 @@ def _claim(ties: Array, gt: int, claim: bool, mask: bool, marks: Marks) -> None:
         _mark(marks, as_int(first), MASKED)
 
 
-@step
+@inline
 def _cover(base: Array, planes: Array, box: Box, rule: AnchorRule, marks: Marks) -> None:
     """Add one don't-care area's share of each anchor that it touches."""
     for shape in range(len(planes)):
@@ -124,7 +127,7 @@ def _cover(base: Array, planes: Array, box: Box, rule: AnchorRule, marks: Marks)
                 _mark(marks, index, COVERED)
 
 
-@step
+@inline
 def _anchor(base: Array, planes: Array, index: int) -> Box:
     shape = 0  # the first of the anchor's level
     while index >= index_at(planes[shape], as_int(planes[shape].rows), 0):
@@ -134,7 +137,7 @@ def _anchor(base: Array, planes: Array, index: int) -> Box:
     return anchor_at(load(base, shape + within), plane, cell // plane.cols, cell % plane.cols)
 
 
-@step
+@inline
 def _own_best(anchor: Box, boxes: Array, offset: Real) -> int:
     """The first best object of a claimed anchor. It need not have visited: its IoU may be low."""
     # IoUs order as their bits do. Two reductions of integers vectorise, which a crowded image needs.
@@ -147,12 +150,12 @@ def _own_best(anchor: Box, boxes: Array, offset: Real) -> int:
     return best_gt
 
 
-@step
+@inline
 def _iou_bits(a: Box, b: Box, offset: Real) -> int:
     return as_int(np.float64(iou(a, b, offset)).view(np.int64))
 
 
-@step
+@inline
 def _label(
     base: Array,
     planes: Array,
@@ -174,7 +177,7 @@ def _label(
         while touched:
             index, bit = 64 * word + lowest_bit(touched), touched & -touched
             touched ^= bit
-            flags, marks.flags[at(index)] = marks.flags[at(index)], 0
+            flags, marks.flags[unsigned(index)] = marks.flags[unsigned(index)], 0
             if flags & MASKED or (flags & COVERED and marks.cover[index] > rule.dontcare_threshold):
                 neither |= bit
                 continue
@@ -182,7 +185,7 @@ def _label(
                 continue
             neither &= ~bit
             anchor = _anchor(base, planes, index)
-            if flags & CLAIMED and rule.claimer_wins:
+            if flags & CLAIMED and rule.best_anchor_target_is_claimer:
                 gt = marks.claimer[index]
             else:
                 gt = marks.best_gt[index] if flags & STRONG else _own_best(anchor, boxes, rule.offset)
@@ -191,7 +194,7 @@ def _label(
             store(out.fg_deltas, fg, encode_box(anchor, box, coder))
             fg += 1
         while neither:
-            out.ignore_index[at(ignored)] = 64 * word + lowest_bit(neither)
+            out.ignore_index[unsigned(ignored)] = 64 * word + lowest_bit(neither)
             neither &= neither - 1
             ignored += 1
     return fg, ignored
@@ -201,7 +204,7 @@ def _label(
 def _match(
     start: int,
     grids: Grids,
-    objects: Objects,
+    ground_truth: GroundTruth,
     rule: AnchorRule,
     coder: Coder,
     marks: Marks,
@@ -210,19 +213,25 @@ def _match(
     """Match images from `start` while `out` surely has room. Returns the next image and the room used."""
     image, ends = start, (as_int(0), as_int(0))
     while image < len(grids.planes) and max(ends[0], ends[1]) + len(marks.flags) < len(out.fg_index):
-        planes, first, last = grids.planes[image], objects.offsets[image], objects.offsets[image + 1]
+        planes, first, last = (
+            grids.planes[image],
+            ground_truth.offsets[image],
+            ground_truth.offsets[image + 1],
+        )
         for gt in range(first, last):
-            mask, box = rule.ignore_difficult and objects.difficult[gt], load(objects.boxes, gt)
+            mask, box = rule.ignore_difficult and ground_truth.difficult[gt], load(ground_truth.boxes, gt)
             out.gt_best_iou[gt] = _visit(grids.base, planes, box, gt - first, mask, rule, marks)
-        for dontcare in range(objects.area_offsets[image], objects.area_offsets[image + 1]):
-            _cover(grids.base, planes, load(objects.areas, dontcare), rule, marks)
-        ends = _label(grids.base, planes, objects.boxes[4 * first : 4 * last], rule, coder, marks, out, ends)
+        for dontcare in range(ground_truth.dontcare_offsets[image], ground_truth.dontcare_offsets[image + 1]):
+            _cover(grids.base, planes, load(ground_truth.dontcare, dontcare), rule, marks)
+        ends = _label(
+            grids.base, planes, ground_truth.boxes[4 * first : 4 * last], rule, coder, marks, out, ends
+        )
         image += 1
         out.fg_offsets[image], out.ignore_offsets[image] = ends
     return image, ends[0], ends[1]
 
 
-def match_anchors(grids: Grids, objects: Objects, rule: AnchorRule, coder: Coder) -> AnchorMatches:
+def match_anchors(grids: Grids, ground_truth: GroundTruth, rule: AnchorRule, coder: Coder) -> AnchorMatches:
     images, most = len(grids.planes), int(grids.num_anchors.max(initial=0))
     # Of the arrays made empty here, only the pages that get written are ever backed by memory.
     sets, reals, ints = (
@@ -232,9 +241,14 @@ def match_anchors(grids: Grids, objects: Objects, rule: AnchorRule, coder: Coder
     )
     flags, columns = np.zeros(most, np.uint8), np.empty((2, most), rule.offset.dtype)
     marks = Marks(sets[0], sets[1], flags, reals[0], ints[0], ints[1], reals[1], ints[2], columns)
-    offsets, gt_best_iou = np.zeros((2, images + 1), np.int64), np.empty(len(objects.boxes), np.float32)
+    offsets, gt_best_iou = np.zeros((2, images + 1), np.int64), np.empty(len(ground_truth.boxes), np.float32)
     grids = Grids(grids.base.ravel(), *grids[1:])
-    objects = Objects(objects.boxes.ravel(), *objects[1:3], objects.areas.ravel(), objects.area_offsets)
+    ground_truth = GroundTruth(
+        ground_truth.boxes.ravel(),
+        *ground_truth[1:3],
+        ground_truth.dontcare.ravel(),
+        ground_truth.dontcare_offsets,
+    )
 
     start = 0
     parts: list[tuple[Array, ...]] = []
@@ -248,7 +262,7 @@ def match_anchors(grids: Grids, objects: Objects, rule: AnchorRule, coder: Coder
         out = AnchorMatches(
             lists[0], lists[1], ious, deltas.ravel(), offsets[0], lists[2], offsets[1], gt_best_iou
         )
-        stop, fg, ignored = _match(start, grids, objects, rule, coder, marks, out)
+        stop, fg, ignored = _match(start, grids, ground_truth, rule, coder, marks, out)
         if start:
             offsets[:, start + 1 : stop + 1] += offsets[:, start, None]
         parts.append((lists[0, :fg], lists[1, :fg], ious[:fg], deltas[:fg], lists[2, :ignored]))

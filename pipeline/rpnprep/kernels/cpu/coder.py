@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from rpnprep.kernels.cpu.boxes import Box, length, load, store
-from rpnprep.kernels.interface import Array, Coder, Real
-from rpnprep.kernels.jit import kernel, step
+from rpnprep.kernels.interface import Coder
+from rpnprep.kernels.jit import inline, kernel
+from rpnprep.support.arrays import Array, Real
 
 HALF = np.float32(0.5)
 LN2, LOG2_E = math.log(2), 1 / math.log(2)
@@ -15,7 +16,7 @@ SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 
 
-@step
+@inline
 def exp(x: Real) -> Real:
     """exp in float64, rounded to float32. Unlike libm's, it vectorises and is the same everywhere."""
     wide = max(np.float64(x), -80.0)  # the result stays a normal float32
@@ -27,7 +28,7 @@ def exp(x: Real) -> Real:
     return np.float32(series * np.int64((np.int32(doublings) + 1023) << 52).view(np.float64))
 
 
-@step
+@inline
 def log(x: Real) -> Real:
     """Likewise. With x = m * 2**k and m near 1, log x = k log 2 + 2 atanh((m - 1) / (m + 1))."""
     bits = np.float64(x).view(np.int64)
@@ -40,7 +41,7 @@ def log(x: Real) -> Real:
     return np.float32(np.int32(doublings) * LN2 + series * ratio)
 
 
-@step
+@inline
 def center_and_size(box: Box, coder: Coder) -> Box:
     width, height = length(box[0], box[2], coder.offset), length(box[1], box[3], coder.offset)
     x = (box[0] + box[2]) * HALF if coder.midpoint else box[0] + HALF * width
@@ -48,7 +49,7 @@ def center_and_size(box: Box, coder: Coder) -> Box:
     return x, y, width, height
 
 
-@step
+@inline
 def encode_box(box: Box, target: Box, coder: Coder) -> Box:
     x, y, width, height = center_and_size(box, coder)
     to_x, to_y, to_width, to_height = center_and_size(target, coder)
@@ -60,7 +61,7 @@ def encode_box(box: Box, target: Box, coder: Coder) -> Box:
     )
 
 
-@step
+@inline
 def decode_box(box: Box, deltas: Box, coder: Coder) -> Box:
     x, y, width, height = center_and_size(box, coder)
     x, y = deltas[0] / coder.wx * width + x, deltas[1] / coder.wy * height + y

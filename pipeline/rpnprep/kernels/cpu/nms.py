@@ -1,13 +1,18 @@
-"""Greedy NMS: a candidate is tested only against boxes already kept, and the work stops at the limit."""
+"""Greedy NMS: a candidate is tested only against boxes already kept, and the work stops at the limit.
+
+Candidates are taken best first, a chunk at a time. `_test_against_kept` asks the index of the kept boxes
+(`nms_index.py`) which of the chunk are suppressed, and `_admit` settles the others among themselves.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from rpnprep.kernels import all_finite
 from rpnprep.kernels.cpu.boxes import ZERO, Box, exceeds, length, load, store
 from rpnprep.kernels.cpu.nms_few import FEW, suppress_few
 from rpnprep.kernels.cpu.nms_index import (
     BINS,
-    Frame,
+    Binning,
     Index,
     empty_index,
     first_block,
@@ -19,19 +24,35 @@ from rpnprep.kernels.cpu.nms_index import (
     words_with_suspects,
 )
 from rpnprep.kernels.cpu.ranking import rank
-from rpnprep.kernels.interface import NO_LIMIT, Array, Real
-from rpnprep.kernels.jit import as_int, at, kernel, on_stack, step
+from rpnprep.kernels.jit import as_int, inline, kernel, on_stack, unsigned
+from rpnprep.support.arrays import Array, Real, all_finite
 
 BOXES_PER_STRIP = 4096
 CHUNK = 48  # candidates, a multiple of 8; on real maps, 128 is a third slower at 6,000 to 300
 INT64 = np.dtype(np.int64)
 
+MOST_GROUPS = 256  # in one call of `suppress`, where each has 24 KB of the index and a one-byte number
+NO_GROUPS = np.zeros(0, np.int64)
+
 Rule = tuple[Real, Real]  # the threshold, and the offset of a width
 
 
-@step
-def _frame(boxes: Array, order: Array, strips: int, threshold: Real, offset: Real) -> Frame:
-    """The centres' range comes from a sample. There are as many of `strips` as boxes seldom straddle."""
+class Chunk(NamedTuple):
+    """Scratch for one chunk of candidates. The first five hold a value for each candidate."""
+
+    suppressed: Array
+    bins: Array  # from `place`
+    blocks: Array  # the block of the index that it is being tested against
+    words: Array  # bits: the words of that block that still hold suspects
+    tested: Array  # bits: the suspects in the first of those words that are done
+    standing: Array  # the candidates that are not suppressed, and have blocks left
+    active: Array  # those of them that have suspects left in their block
+    suspects: Array  # for each of `active`, the kept box to test it against next
+
+
+@inline
+def _binning(boxes: Array, order: Array, strips: int, threshold: Real, offset: Real) -> Binning:
+    """The bins span the centres of about 128 of the boxes. Wide boxes get fewer strips than `strips`."""
     left, top, right, bottom = np.inf, np.inf, -np.inf, -np.inf
     for row in order[:: len(order) // 128 + 1]:
         x1, y1, x2, y2 = load(boxes, as_int(row))
@@ -52,82 +73,92 @@ def _frame(boxes: Array, order: Array, strips: int, threshold: Real, offset: Rea
             spans += 2 * reach(np.float64(max(length(x1, x2, offset), ZERO)), threshold, longest)
         # No narrower than the mean span, so the boxes enter at most three strips each, on average.
         strips = int(max(1.0, min(float(strips), (right - left) * len(order) / spans)))
-    return Frame(
+    return Binning(
         left, top, strips * BINS / (right - left + 1e-30), BINS / (bottom - top + 1e-30), strips, longest
     )
 
 
-@step
-def _sift(
-    boxes: Array, rows: Array, levels: Array, strips: int, frame: Frame, rule: Rule, index: Index, work: Array
+@inline
+def _test_against_kept(
+    boxes: Array,
+    rows: Array,
+    groups: Array,
+    strips: int,
+    binning: Binning,
+    rule: Rule,
+    index: Index,
+    chunk: Chunk,
 ) -> None:
-    """Set `work[0]` to which of `rows` some box of the index suppresses.
+    """Set `chunk.suppressed` to which of `rows` some box of the index suppresses.
 
-    One candidate's tests would be a chain of branches that cannot be predicted. So all take one step a
-    round, in loops that do not branch, and those that are settled drop out: here a block of the index a
-    round, and within that a suspect a round.
+    One candidate's tests would be a chain of branches that cannot be predicted. So in each round all
+    candidates take one step, in loops that do not branch, and those that are settled drop out. Here a
+    step is one block of the index.
     """
-    hit, bins, blocks, standing = work[0], work[1], work[2], work[3]
+    suppressed, bins, blocks, _, _, standing, _, _ = chunk
     for n in range(len(rows)):
-        bins[n], hit[n], standing[n] = place(load(boxes, as_int(rows[n])), frame, rule[1]), 0, n
-        blocks[n] = first_block(levels[rows[n]] * strips, bins[n])
+        bins[n] = place(load(boxes, as_int(rows[n])), binning, rule[1])
+        blocks[n] = first_block(groups[rows[n]] * strips, bins[n])
+        suppressed[n] = 0
+        standing[n] = n
     count = len(rows)
     while count:
-        _sift_blocks(boxes, rows, count, rule, index, work)
+        _test_against_blocks(boxes, rows, count, rule, index, chunk)
         before, count = count, 0
         for turn in range(before):
-            n = standing[at(count)] = standing[turn]
-            block = blocks[at(n)] = index.following[at(blocks[at(n)])]
-            count += (hit[at(n)] == 0) & (block != 0)
+            n = standing[unsigned(count)] = standing[turn]
+            block = blocks[unsigned(n)] = index.following[unsigned(blocks[unsigned(n)])]
+            count += (suppressed[unsigned(n)] == 0) & (block != 0)
 
 
-@step
-def _sift_blocks(
-    boxes: Array, rows: Array, standing_count: int, rule: Rule, index: Index, work: Array
+@inline
+def _test_against_blocks(
+    boxes: Array, rows: Array, standing_count: int, rule: Rule, index: Index, chunk: Chunk
 ) -> None:
-    """Test each standing candidate against the suspects in its present block, one a round."""
-    hit, bins, blocks, standing = work[0], work[1], work[2], work[3]
-    words, tested, suspects, active = work[4], work[5], work[6], work[7]
+    """Test each standing candidate against the suspects in its present block, one suspect per round."""
+    suppressed, bins, blocks, words, tested, standing, active, suspects = chunk
     count = 0
     for turn in range(standing_count):
-        n = active[at(count)] = standing[turn]
-        words[at(n)], tested[at(n)] = words_with_suspects(index, blocks[at(n)], bins[at(n)]), 0
-        count += words[at(n)] != 0
+        active[unsigned(count)] = standing[turn]
+        n = unsigned(standing[turn])
+        words[n] = words_with_suspects(index, blocks[n], bins[n])
+        tested[n] = 0
+        count += words[n] != 0
     while count:
         for turn in range(count):
-            n = at(active[turn])
+            n = unsigned(active[turn])
             suspects[turn], words[n], tested[n] = next_suspect(index, blocks[n], bins[n], words[n], tested[n])
         before, count = count, 0
         for turn in range(before):
-            n = active[at(count)] = active[turn]
-            lost = exceeds(load(index.boxes, suspects[turn]), load(boxes, as_int(rows[at(n)])), *rule)
-            hit[at(n)] = lost
-            count += (not lost) & (words[at(n)] != 0)
+            active[unsigned(count)] = active[turn]
+            n = unsigned(active[turn])
+            lost = exceeds(load(index.boxes, suspects[turn]), load(boxes, as_int(rows[n])), *rule)
+            suppressed[n] = lost
+            count += (not lost) & (words[n] != 0)
 
 
-@step
-def _admit(recent: Array, count: int, box: Box, level: Real, rule: Rule) -> bool:
-    """Whether none of the `count` recent boxes of its level suppresses `box`. It is written after them.
+@inline
+def _admit(recent: Array, count: int, box: Box, group: Real, rule: Rule) -> bool:
+    """Whether none of the `count` recent boxes of its group suppresses `box`. It is written after them.
 
-    `recent` has a row for each coordinate and one for the level, so that the loop vectorises.
+    `recent` has a row for each coordinate and one for the group, so that the loop vectorises.
     """
-    x1, y1, x2, y2, levels, hit = recent[0], recent[1], recent[2], recent[3], recent[4], False
+    x1, y1, x2, y2, groups = recent[0], recent[1], recent[2], recent[3], recent[4]
+    lost = False
     for slot in range((count + 7) & ~7):  # in whole vectors
-        hit |= (
-            exceeds((x1[slot], y1[slot], x2[slot], y2[slot]), box, *rule)
-            & (levels[slot] == level)
-            & (slot < count)
-        )
-    x1[at(count)], y1[at(count)], x2[at(count)], y2[at(count)], levels[at(count)] = *box, level
-    return not hit
+        overlaps = exceeds((x1[slot], y1[slot], x2[slot], y2[slot]), box, *rule)
+        lost |= overlaps & (groups[slot] == group) & (slot < count)
+    end = unsigned(count)
+    x1[end], y1[end], x2[end], y2[end], groups[end] = *box, group
+    return not lost
 
 
 @kernel
 def _suppress(
     boxes: Array,
     order: Array,
-    levels: Array,
-    groups: int,
+    groups: Array,
+    chains: int,
     strips: int,
     threshold: float,
     offset: float,
@@ -135,59 +166,78 @@ def _suppress(
     kept_boxes: Array,
     keep: Array,
 ) -> int:
-    """A chunk at a time: first against the boxes kept from earlier chunks, then among its own."""
-    rule, index = (np.float32(threshold), np.float32(offset)), empty_index(groups, words, kept_boxes)
-    work, recent = on_stack(np.int64, (8, CHUNK)), on_stack(np.float32, (5, CHUNK))
+    rule = np.float32(threshold), np.float32(offset)
+    index = empty_index(chains, words, kept_boxes)
+    binning = _binning(boxes, order, strips, *rule)
+    room = on_stack(np.int64, (8, CHUNK))
+    chunk = Chunk(room[0], room[1], room[2], room[3], room[4], room[5], room[6], room[7])
+    survivors = on_stack(np.int64, CHUNK)
+    recent = on_stack(np.float32, (5, CHUNK))
     recent[:] = ZERO  # _admit computes with whole vectors, and stray subnormal numbers would be slow
-    frame, kept = _frame(boxes, order, strips, *rule), 0
+    kept = 0
     for start in range(0, len(order), CHUNK):
-        rows, count, admitted = order[start : start + CHUNK], 0, as_int(0)
-        _sift(boxes, rows, levels, strips, frame, rule, index, work)
+        rows = order[start : start + CHUNK]
+        _test_against_kept(boxes, rows, groups, strips, binning, rule, index, chunk)
+        count = 0
         for n in range(len(rows)):
-            work[1, at(count)] = rows[n]
-            count += work[0, n] == 0
-        for row in work[1, :count]:
+            survivors[unsigned(count)] = rows[n]
+            count += chunk.suppressed[n] == 0
+        admitted = as_int(0)
+        for row in survivors[:count]:
             keep[kept + admitted] = row
-            admitted += _admit(recent, admitted, load(boxes, row), np.float32(levels[at(row)]), rule)
+            admitted += _admit(recent, admitted, load(boxes, row), np.float32(groups[unsigned(row)]), rule)
             if kept + admitted == len(keep):
                 return len(keep)
         for row in keep[kept : kept + admitted]:
-            insert(index, levels[at(row)] * strips, load(boxes, row), frame, *rule)
+            insert(index, groups[unsigned(row)] * strips, load(boxes, row), binning, *rule)
         kept += admitted
     return kept
 
 
 def suppress(
-    boxes: Array, order: Array, levels: Array, num_levels: int, threshold: Real, offset: Real, limit: int
+    boxes: Array, order: Array, groups: Array, num_groups: int, threshold: Real, offset: Real, limit: int
 ) -> Array:
-    """The first `limit` of the rows in `order` that no earlier kept row of the same level suppresses."""
+    """The first `limit` of the rows in `order` that no earlier kept row of their uint8 group suppresses."""
     keep = np.empty(min(len(order), limit), np.int64)
-    strips = len(keep) // BOXES_PER_STRIP + 1
-    groups = num_levels * strips
-    room = index_room(groups, len(keep) if strips == 1 else 4 * len(order))
-    return keep[
-        : _suppress(
-            boxes.ravel(), order, levels, groups, strips, float(threshold), float(offset), *room, keep
-        )
-    ]
+    strips = len(keep) // (BOXES_PER_STRIP * num_groups) + 1
+    chains = num_groups * strips
+    room = index_room(chains, len(keep) if strips == 1 else 4 * len(order))
+    rule = float(threshold), float(offset)
+    return keep[: _suppress(boxes.ravel(), order, groups, chains, strips, *rule, *room, keep)]
 
 
 @kernel
-def _split(dets: Array, boxes: Array, scores: Array) -> None:
+def _pack(boxes: Array, out: Array) -> None:
     """NumPy is five times slower at copying short rows."""
-    for row in range(len(scores)):
-        store(boxes, row, (dets[row, 0], dets[row, 1], dets[row, 2], dets[row, 3]))
-        scores[row] = dets[row, 4]
+    for row in range(len(boxes)):
+        store(out, row, (boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]))
 
 
-def nms(dets: Array, threshold: float, offset: float) -> Array | None:
-    count = len(dets)
+def nms(
+    boxes: Array, scores: Array, groups: Array | None, threshold: float, offset: float, limit: int
+) -> Array | None:
+    count = len(boxes)
+    if groups is not None and count and not 0 <= groups.min() <= groups.max() < MOST_GROUPS:
+        groups = np.unique(groups, return_inverse=True)[1]
     if count <= FEW:
-        keep = np.empty(count, INT64)
-        kept = suppress_few(dets, threshold, offset, keep)
+        keep = np.empty(min(count, limit), INT64)
+        kept = suppress_few(boxes, scores, NO_GROUPS if groups is None else groups, threshold, offset, keep)
         return keep[:kept] if kept >= 0 else None
-    if not all_finite(dets):
+
+    packed = np.empty(4 * count, np.float32)
+    _pack(boxes, packed)
+    scores = np.array(scores)
+    if not (all_finite(packed) and all_finite(scores)):
         return None
-    boxes, scores = np.empty(4 * count, np.float32), np.empty(count, np.float32)
-    _split(dets, boxes, scores)
-    return suppress(boxes, rank(scores), np.zeros(count, np.uint8), 1, threshold, offset, NO_LIMIT)
+    order = rank(scores)
+    if groups is None:
+        return suppress(packed, order, np.zeros(count, np.uint8), 1, threshold, offset, limit)
+    numbers = groups.astype(np.uint8)  # modulo MOST_GROUPS
+    if (num_groups := int(groups.max()) + 1) <= MOST_GROUPS:
+        return suppress(packed, order, numbers, num_groups, threshold, offset, limit)
+
+    is_kept = np.zeros(count, bool)
+    calls = groups[order] // MOST_GROUPS
+    for rows in np.split(order[np.argsort(calls, kind="stable")], np.bincount(calls).cumsum()[:-1]):
+        is_kept[suppress(packed, rows, numbers, MOST_GROUPS, threshold, offset, limit)] = True
+    return order[is_kept[order]][:limit].astype(np.int64)

@@ -6,14 +6,14 @@ Checking, sorting and suppressing are one kernel, on the stack, in loops over wh
 import numpy as np
 
 from rpnprep.kernels.cpu.boxes import ZERO, area, intersection, share_exceeds
-from rpnprep.kernels.interface import Array
-from rpnprep.kernels.jit import at, kernel, on_stack, step
+from rpnprep.kernels.jit import inline, kernel, on_stack, unsigned
+from rpnprep.support.arrays import Array
 
 FEW = 640  # beyond this, an index of the kept boxes is quicker
 LANES = 16  # divides FEW
 
 
-@step
+@inline
 def _count_better(scores: Array, size: int, better: Array) -> None:
     """For each of `size` scores, how many are higher. Four a pass save loads and stores."""
     for row in range(size):
@@ -26,12 +26,15 @@ def _count_better(scores: Array, size: int, better: Array) -> None:
 
 
 @kernel
-def suppress_few(dets: Array, threshold: float, offset: float, keep: Array) -> int:
-    """Fill `keep` from (R, 5) `dets`. Returns how many are kept, or -1 if a value is not finite."""
-    count, most, extra = len(keep), np.float32(threshold), np.float32(offset)
+def suppress_few(
+    boxes: Array, given_scores: Array, given_groups: Array, threshold: float, offset: float, keep: Array
+) -> int:
+    """Fill `keep`. Returns how many are kept, or -1 if a value is not finite. The groups may be empty."""
+    count, most, extra = len(boxes), np.float32(threshold), np.float32(offset)
     size, finite = (count + LANES - 1) & -LANES, True
-    for value in dets.flat:
-        finite &= abs(value) < np.float32(np.inf)
+    for row in range(count):
+        for value in boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3], given_scores[row]:
+            finite &= abs(value) < np.float32(np.inf)
     if not finite:
         return -1
 
@@ -39,16 +42,24 @@ def suppress_few(dets: Array, threshold: float, offset: float, keep: Array) -> i
     x2, y2 = on_stack(np.float32, FEW), on_stack(np.float32, FEW)
     scores, better = on_stack(np.float32, FEW), on_stack(np.int32, FEW)
     rows, flags = on_stack(np.int32, FEW), on_stack(np.int32, FEW)
+    groups = on_stack(np.int32, FEW)
     for row in range(size):
+        groups[row] = 0
         x1[row] = y1[row] = x2[row] = y2[row] = ZERO
         scores[row], flags[row] = -np.inf, 0
     for row in range(count):
-        scores[row] = dets[row, 4]
+        scores[row] = given_scores[row]
     _count_better(scores, size, better)
     for row in range(count):  # equal scores share a count, and take the places after it in turn
-        place = at(better[row] + flags[at(better[row])])
-        flags[at(better[row])] += 1
-        x1[place], y1[place], x2[place], y2[place] = dets[row, 0], dets[row, 1], dets[row, 2], dets[row, 3]
+        place = unsigned(better[row] + flags[unsigned(better[row])])
+        flags[unsigned(better[row])] += 1
+        x1[place], y1[place], x2[place], y2[place] = (
+            boxes[row, 0],
+            boxes[row, 1],
+            boxes[row, 2],
+            boxes[row, 3],
+        )
+        groups[place] = given_groups[row] if len(given_groups) else 0
         rows[place] = row
 
     kept, areas, suppressed = 0, scores, flags
@@ -57,9 +68,14 @@ def suppress_few(dets: Array, threshold: float, offset: float, keep: Array) -> i
     for n in range(count):
         if suppressed[n]:
             continue
-        keep[at(kept)], box, own_area = rows[n], (x1[n], y1[n], x2[n], y2[n]), areas[n]
+        keep[unsigned(kept)], box, own_area = rows[n], (x1[n], y1[n], x2[n], y2[n]), areas[n]
         kept += 1
-        for other in range(at((n + 1) & -LANES), at(size)):
+        if kept == len(keep):
+            break
+        group = groups[n]
+        for other in range(unsigned((n + 1) & -LANES), unsigned(size)):
             shared = intersection(box, (x1[other], y1[other], x2[other], y2[other]), extra)
-            suppressed[other] |= share_exceeds(shared, own_area + areas[other], most)
+            suppressed[other] |= share_exceeds(shared, own_area + areas[other], most) & (
+                groups[other] == group
+            )
     return kept

@@ -9,9 +9,10 @@ from rpnprep.kernels.cpu.coder import decode
 from rpnprep.kernels.cpu.nms import suppress
 from rpnprep.kernels.cpu.ranking import rank
 from rpnprep.kernels.cpu.shortlist import EVERYTHING, Shortlist, collect, guess_cutoff
-from rpnprep.kernels.interface import Array, Coder, Grids, LevelMaps, ProposalRule, Proposals, Real
-from rpnprep.kernels.jit import at, kernel
-from rpnprep.ragged import offsets_of
+from rpnprep.kernels.interface import Coder, Grids, LevelMaps, ProposalRule, Proposals
+from rpnprep.kernels.jit import kernel, unsigned
+from rpnprep.support.arrays import Array, Real
+from rpnprep.support.ragged import offsets_of
 
 
 @kernel
@@ -23,7 +24,7 @@ def _clip(boxes: Array, bounds: Array, rule: ProposalRule, offset: Real, passes:
         y1, y2 = min(max(y1, ZERO), bottom), min(max(y2, ZERO), bottom)
         store(boxes, row, (x1, y1, x2, y2))
         width, height = length(x1, x2, offset), length(y1, y2, offset)
-        in_proportion = (width / height >= rule.min_aspect) & (width / height <= rule.max_aspect)
+        in_proportion = (width / height >= rule.aspect_range_low) & (width / height <= rule.aspect_range_high)
         passes[row] = (width >= least) & (height >= least) & in_proportion
 
 
@@ -33,7 +34,7 @@ def _cut(order: Array, levels: Array, passes: Array, rule: ProposalRule, counted
     count = 0
     for row in order:
         level = levels[row]
-        order[at(count)] = row
+        order[unsigned(count)] = row
         count += passes[row] & (counted[level] < rule.pre_nms)
         counted[level] += passes[row] | (not rule.filter_first)
     return count

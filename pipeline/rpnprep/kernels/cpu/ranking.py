@@ -3,22 +3,22 @@
 import numpy as np
 
 from rpnprep.kernels.cpu.boxes import ZERO
-from rpnprep.kernels.interface import Array, Real
-from rpnprep.kernels.jit import as_int, at, kernel, step
+from rpnprep.kernels.jit import as_int, inline, kernel, unsigned
+from rpnprep.support.arrays import Array, Real
 
 DIGIT = 11  # bits: three passes cover a float32, and their counts stay in the first-level cache
 DIGITS = 1 << DIGIT
 COUNT_UP_TO = 256  # scores; up to here, comparing all pairs beats clearing and adding up the counts
 
 
-@step
+@inline
 def _descending(score: Real) -> int:
     """A 32-bit number that rises as the score falls."""
     bits = as_int(np.float32(score + ZERO).view(np.int32))  # adding 0 turns -0.0 into 0.0
     return bits & 0xFFFFFFFF if bits < 0 else 0x7FFFFFFF - bits
 
 
-@step
+@inline
 def _rank_by_counting(scores: Array, keys: Array, order: Array) -> None:
     """A score's rank is how many come before it. The inner loop vectorises, and nothing branches."""
     for row in range(len(order)):
@@ -27,7 +27,7 @@ def _rank_by_counting(scores: Array, keys: Array, order: Array) -> None:
         key, before = keys[row], 0
         for other in range(len(order)):
             before += keys[other] < key
-        order[at(before)] = row
+        order[unsigned(before)] = row
 
 
 @kernel
@@ -57,16 +57,16 @@ def _rank(scores: Array, keys: Array, spare: Array, starts: Array, order: Array)
         order[_claim_slot(starts, key, 2)] = key & 0x7FFFFFFF
 
 
-@step
+@inline
 def _claim_slot(starts: Array, key: int, place: int) -> int:
     slot = starts[_digit(key, place)]
     starts[_digit(key, place)] = slot + 1
     return slot
 
 
-@step
+@inline
 def _digit(key: int, place: int) -> int:
-    return at(place * DIGITS + ((key >> (31 + place * DIGIT)) & (DIGITS - 1)))
+    return unsigned(place * DIGITS + ((key >> (31 + place * DIGIT)) & (DIGITS - 1)))
 
 
 def rank(scores: Array) -> Array:

@@ -5,13 +5,20 @@ from typing import Any
 import numpy as np
 
 from rpnprep.kernels.cpu.boxes import ZERO, area, intersection, iou, load
-from rpnprep.kernels.interface import BACKGROUND, FOREGROUND, IGNORED, Array, Objects, RoiMatches, RoiRule
+from rpnprep.kernels.interface import BACKGROUND, FOREGROUND, IGNORED, GroundTruth, RoiMatches, RoiRule
 from rpnprep.kernels.jit import kernel
+from rpnprep.support.arrays import Array
 
 
 @kernel
 def _match(
-    boxes: Array, offsets: Array, objects: Objects, rule: RoiRule, best: Array, cover: Array, out: RoiMatches
+    boxes: Array,
+    offsets: Array,
+    ground_truth: GroundTruth,
+    rule: RoiRule,
+    best: Array,
+    cover: Array,
+    out: RoiMatches,
 ) -> None:
     for image in range(len(offsets) - 1):
         start, stop = offsets[image], offsets[image + 1]
@@ -20,9 +27,9 @@ def _match(
         for row in range(count):
             best[row], cover[row], matches[row] = ZERO, ZERO, 0
 
-        first = objects.offsets[image]
-        for gt in range(first, objects.offsets[image + 1]):
-            box, number = load(objects.boxes, gt), np.int32(gt - first)
+        first = ground_truth.offsets[image]
+        for gt in range(first, ground_truth.offsets[image + 1]):
+            box, number = load(ground_truth.boxes, gt), np.int32(gt - first)
             # As an integer: those order like non-negative floats, and their maximum vectorises.
             highest: Any = np.int32(0)
             for row in range(count):
@@ -31,30 +38,37 @@ def _match(
                 matches[row] = number if overlap > best[row] else matches[row]
                 best[row] = overlap if overlap > best[row] else best[row]
             out.gt_best_iou[gt] = np.int32(highest).view(np.float32)
-            if rule.ignore_difficult and objects.difficult[gt]:
+            if rule.ignore_difficult and ground_truth.difficult[gt]:
                 for row in range(count):
                     if iou(load(own, row), box, rule.offset) >= rule.fg_threshold:
                         cover[row] = np.inf  # masked, whatever the don't-care areas add
 
-        for dontcare in range(objects.area_offsets[image], objects.area_offsets[image + 1]):
-            box = load(objects.areas, dontcare)
+        for dontcare in range(ground_truth.dontcare_offsets[image], ground_truth.dontcare_offsets[image + 1]):
+            box = load(ground_truth.dontcare, dontcare)
             for row in range(count):
                 shared = intersection(load(own, row), box, rule.offset)
                 cover[row] += shared / area(load(own, row), rule.offset) if shared > ZERO else ZERO
 
         for row in range(count):
-            label = BACKGROUND if (best[row] >= rule.bg_low) & (best[row] < rule.bg_high) else IGNORED
+            label = (
+                BACKGROUND if (best[row] >= rule.bg_range_low) & (best[row] < rule.bg_range_high) else IGNORED
+            )
             label = FOREGROUND if best[row] >= rule.fg_threshold else label
             labels[row], ious[row] = IGNORED if cover[row] > rule.dontcare_threshold else label, best[row]
 
 
-def match_rois(boxes: Array, offsets: Array, objects: Objects, rule: RoiRule) -> RoiMatches:
+def match_rois(boxes: Array, offsets: Array, ground_truth: GroundTruth, rule: RoiRule) -> RoiMatches:
     count = len(boxes)
-    gt_best_iou = np.empty(len(objects.boxes), np.float32)
+    gt_best_iou = np.empty(len(ground_truth.boxes), np.float32)
     out = RoiMatches(
         np.empty(count, np.int8), np.empty(count, np.int32), np.empty(count, np.float32), gt_best_iou
     )
     best, cover = np.empty((2, (offsets[1:] - offsets[:-1]).max(initial=0)), rule.offset.dtype)
-    flat = Objects(objects.boxes.ravel(), *objects[1:3], objects.areas.ravel(), objects.area_offsets)
+    flat = GroundTruth(
+        ground_truth.boxes.ravel(),
+        *ground_truth[1:3],
+        ground_truth.dontcare.ravel(),
+        ground_truth.dontcare_offsets,
+    )
     _match(boxes.ravel(), offsets, flat, rule, best, cover, out)
     return out

@@ -8,8 +8,8 @@ import numpy as np
 from rpnprep.kernels.cpu.boxes import ZERO, load, store
 from rpnprep.kernels.cpu.ranking import rank
 from rpnprep.kernels.cpu.windows import anchor_at
-from rpnprep.kernels.interface import Array, Real
-from rpnprep.kernels.jit import at, kernel
+from rpnprep.kernels.jit import kernel, unsigned
+from rpnprep.support.arrays import Array, Real
 
 EVERYTHING = np.float32(-np.inf)
 SAMPLED = 96  # how many of a sample should reach the cutoff; more makes a tighter, but dearer, guess
@@ -31,7 +31,7 @@ def _sample(scores: Array, out: Array) -> None:
     cells, shapes = scores.shape
     for n in range(len(out)):
         cell, shape = (n * 0x9E3779B9) & 0xFFFFFFFF, (n * 0x6A09E667) & 0xFFFFFFFF
-        out[n] = scores[at(cell * cells >> 32), at(shape * shapes >> 32)]
+        out[n] = scores[unsigned(cell * cells >> 32), unsigned(shape * shapes >> 32)]
 
 
 def guess_cutoff(scores: Array, wanted: int) -> np.float32:
@@ -69,18 +69,21 @@ def collect(
                 hits[col] |= cells[col, shape] >= cutoff
         found = 0
         for col in range(plane.cols):
-            hit, hits[at(found)] = hits[col], col
+            hit, hits[unsigned(found)] = hits[col], col
             found += hit
 
         for col in hits[:found]:
-            cell, shift = at(row * plane.cols + col), anchor_at((ZERO, ZERO, ZERO, ZERO), plane, row, col)
+            cell, shift = (
+                unsigned(row * plane.cols + col),
+                anchor_at((ZERO, ZERO, ZERO, ZERO), plane, row, col),
+            )
             for shape in range(plane.per_cell):
                 score, own, box = scores[cell, shape], deltas[cell, shape], load(base, shape)
                 anchor = box[0] + shift[0], box[1] + shift[1], box[2] + shift[2], box[3] + shift[3]
                 store(anchors, count, anchor)
                 store(moves, count, (own[0], own[1], own[2], own[3]))
-                out.scores[at(count)] = score
+                out.scores[unsigned(count)] = score
                 count += score >= cutoff
     for row in range(first, count):
-        out.levels[at(row)] = level
+        out.levels[unsigned(row)] = level
     return count

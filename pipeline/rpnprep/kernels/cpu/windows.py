@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rpnprep.kernels.cpu.boxes import Box, length
-from rpnprep.kernels.interface import Real
-from rpnprep.kernels.jit import step
+from rpnprep.kernels.jit import inline
+from rpnprep.support.arrays import Real
 
 Plane = Any  # one PLANE record
 
@@ -31,7 +31,7 @@ class Axis(NamedTuple):
     most: float  # the greatest overlap in [start, stop), or 0
 
 
-@step
+@inline
 def _axis(
     anchor: tuple[Real, Real], box: tuple[Real, Real], cells: tuple[int, int, int], offset: float
 ) -> Axis:
@@ -45,30 +45,30 @@ def _axis(
     return Axis(anchor_side, box_side, center, cells_per_pixel, start, stop, 0.01 + 1e-6 * anchor_side, most)
 
 
-@step
+@inline
 def axes(base: Box, plane: Plane, box: Box, offset: Real, whole: bool) -> tuple[Axis, Axis]:
-    """x and y, over the whole plane or over the part that passes the border rule."""
-    across = plane.step_x, (0 if whole else plane.col0), (plane.cols if whole else plane.col1)
-    down = plane.step_y, (0 if whole else plane.row0), (plane.rows if whole else plane.row1)
+    """x and y, over all of the image's own cells, or over the part that passes the border rule."""
+    across = plane.step_x, (0 if whole else plane.col0), (plane.own_cols if whole else plane.col1)
+    down = plane.step_y, (0 if whole else plane.row0), (plane.own_rows if whole else plane.row1)
     x = _axis((base[0], base[2]), (box[0], box[2]), across, np.float64(offset))
     return x, _axis((base[1], base[3]), (box[1], box[3]), down, np.float64(offset))
 
 
-@step
+@inline
 def sure_iou(x: Axis, y: Axis) -> float:
     """An IoU that the plane's best anchor certainly reaches."""
     shared = max(x.most - x.slack, 0.0) * max(y.most - y.slack, 0.0)
     return shared / ((x.anchor_side + x.slack) * (y.anchor_side + y.slack) + x.box_side * y.box_side - shared)
 
 
-@step
+@inline
 def needed_area(x: Axis, y: Axis, iou: float) -> float:
     """An intersection below which the computed IoU is certainly below `iou`."""
     areas = (x.anchor_side - x.slack) * (y.anchor_side - y.slack) + x.box_side * y.box_side
     return 0.9999 * areas * iou / (1.0 + iou)
 
 
-@step
+@inline
 def window(axis: Axis, overlap: float) -> tuple[int, int]:
     """The range of cells whose anchors may overlap the box by this much."""
     if overlap > axis.most + axis.slack:
@@ -79,12 +79,12 @@ def window(axis: Axis, overlap: float) -> tuple[int, int]:
     )
 
 
-@step
+@inline
 def anchor_at(base: Box, plane: Plane, row: int, col: int) -> Box:
     x, y = np.float32(col * plane.step_x), np.float32(row * plane.step_y)
     return base[0] + x, base[1] + y, base[2] + x, base[3] + y
 
 
-@step
+@inline
 def index_at(plane: Plane, row: int, col: int) -> int:
     return plane.first + (row * plane.cols + col) * plane.per_cell

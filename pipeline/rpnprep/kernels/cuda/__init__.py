@@ -4,9 +4,9 @@ import ctypes
 import os
 import sys
 
-from rpnprep.cache import shelter_library_caches
 from rpnprep.errors import RpnprepError
 from rpnprep.kernels.interface import Kernels
+from rpnprep.support.cache import shelter_library_caches
 
 
 def count_gpus() -> int:

@@ -4,17 +4,17 @@
 // background. Only those are then judged, against all of their image's objects in order. No verdict
 // depends on which thread came first.
 #include "coder.cuh"
-#include "objects.cuh"
+#include "ground_truth.cuh"
 #include "windows.cuh"
 
 struct AnchorRule {
-  Real offset, fg_threshold, bg_threshold, claim_threshold, dontcare_threshold;
-  bool match_outside, claimer_wins, background_overrides, ignore_difficult;
+  Real offset, fg_threshold, bg_threshold, best_anchor_min_iou, dontcare_threshold;
+  bool border_after_matching, best_anchor_target_is_claimer, background_overrides, ignore_difficult;
 };
 
 struct Matching {
   Grids grids;
-  Objects objects;
+  GroundTruth ground_truth;
   AnchorRule rule;
   Real* best_iou;    // of each object
   int* best_anchor;  // the first with that IoU, if it is above 0
@@ -40,8 +40,8 @@ mark_objects(Matching matching, const int64* owners, int count, AnchorSets marke
   const int gt = blockIdx.x * warps() + warp();
   if (gt >= count) return;
   const AnchorRule rule = matching.rule;
-  const Search search = {matching.grids, int(owners[gt]), matching.objects.boxes[gt], rule.offset,
-                         rule.match_outside};
+  const Search search = {matching.grids, int(owners[gt]), matching.ground_truth.boxes[gt], rule.offset,
+                         rule.border_after_matching};
   const double sure = sure_iou(search);
 
   constexpr int NONE = 0x7FFFFFFF;
@@ -70,10 +70,10 @@ mark_objects(Matching matching, const int64* owners, int count, AnchorSets marke
 
 // One warp a don't-care area: mark the anchors that it touches.
 KERNEL(THREADS)
-mark_areas(Matching matching, const int64* owners, int count, AnchorSets marked) {
+mark_dontcare(Matching matching, const int64* owners, int count, AnchorSets marked) {
   const int each = blockIdx.x * warps() + warp();
   if (each >= count) return;
-  const Search search = {matching.grids, int(owners[each]), matching.objects.areas[each],
+  const Search search = {matching.grids, int(owners[each]), matching.ground_truth.dontcare[each],
                          matching.rule.offset, false};
   for_each_nearby(search, 0.0, [&](Box, int index, bool) { mark(marked, search.image, index); });
 }
@@ -86,21 +86,21 @@ struct Verdict {
 // The whole labelling rule, for one anchor that passes the border rule.
 __device__ Verdict judge(Matching matching, int image, int index, Box anchor) {
   const AnchorRule rule = matching.rule;
-  const Objects objects = matching.objects;
-  const int first = objects.offsets[image], stop = objects.offsets[image + 1];
+  const GroundTruth ground_truth = matching.ground_truth;
+  const int first = ground_truth.offsets[image], stop = ground_truth.offsets[image + 1];
 
   Real best = 0;
   int best_gt = first, claimer = -1;
-  bool masked = dontcare_share(anchor, objects, image, rule.offset) > rule.dontcare_threshold;
+  bool masked = dontcare_share(anchor, ground_truth, image, rule.offset) > rule.dontcare_threshold;
   for (int gt = first; gt < stop; ++gt) {
-    const Real overlap = iou(anchor, objects.boxes[gt], rule.offset);
+    const Real overlap = iou(anchor, ground_truth.boxes[gt], rule.offset);
     if (overlap == 0) continue;
     if (overlap > best) {
       best = overlap;
       best_gt = gt;
     }
-    if (overlap == matching.best_iou[gt] && overlap >= rule.claim_threshold) claimer = gt;
-    if (rule.ignore_difficult && objects.difficult[gt]) {
+    if (overlap == matching.best_iou[gt] && overlap >= rule.best_anchor_min_iou) claimer = gt;
+    if (rule.ignore_difficult && ground_truth.difficult[gt]) {
       masked |= overlap >= rule.fg_threshold || index == matching.best_anchor[gt];
     }
   }
@@ -109,7 +109,7 @@ __device__ Verdict judge(Matching matching, int image, int index, Box anchor) {
   const bool claimed = claimer >= 0 && (near || !rule.background_overrides);
   const bool foreground = !masked && (claimed || best >= rule.fg_threshold);
   return {foreground, !foreground && (masked || near),
-          (claimed && rule.claimer_wins ? claimer : best_gt) - first};
+          (claimed && rule.best_anchor_target_is_claimer ? claimer : best_gt) - first};
 }
 
 // The whole warp calls this, with one bit each.
@@ -168,7 +168,7 @@ encode_targets(Matching matching, Coder coder, Targets targets) {
     const int64 row = targets.offsets[image] + item;
     const Box anchor = anchor_with_index(matching.grids, image, targets.anchors[row]);
     const int gt = judge(matching, image, targets.anchors[row], anchor).gt;
-    const Box box = matching.objects.boxes[matching.objects.offsets[image] + gt];
+    const Box box = matching.ground_truth.boxes[matching.ground_truth.offsets[image] + gt];
     targets.gt[row] = gt;
     targets.iou[row] = float(iou(anchor, box, matching.rule.offset));
     targets.deltas[row] = encode_box(anchor, box, coder);

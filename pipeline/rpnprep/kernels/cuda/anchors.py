@@ -5,20 +5,20 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from rpnprep.kernels import to_host
-from rpnprep.kernels.cuda.batch import DeviceGrids, grid_arrays, object_arrays
-from rpnprep.kernels.cuda.launch import Module, blocks, spread
+from rpnprep.kernels.cuda.batch import DeviceGrids, grid_arrays, ground_truth_arrays
+from rpnprep.kernels.cuda.launch import Module, blocks, grid_for
 from rpnprep.kernels.cuda.memory import Packed, upload
 from rpnprep.kernels.cuda.source import THREADS, WARP
-from rpnprep.kernels.interface import AnchorMatches, AnchorRule, Coder, DeviceArray, Grids, Objects
-from rpnprep.ragged import offsets_of, owners
+from rpnprep.kernels.interface import AnchorMatches, AnchorRule, Coder, Grids, GroundTruth
+from rpnprep.support.arrays import DeviceArray, to_host
+from rpnprep.support.ragged import offsets_of, owners
 
 ANCHORS_PER_BLOCK = 16 * THREADS  # most are unmarked, and cost less than starting a block does
 
 
 class Matching(NamedTuple):
     grids: DeviceGrids
-    objects: Objects
+    ground_truth: GroundTruth
     rule: AnchorRule
     best_iou: DeviceArray
     best_anchor: DeviceArray
@@ -38,13 +38,16 @@ class Targets(NamedTuple):
     deltas: DeviceArray
 
 
-def match_anchors(grids: Grids, objects: Objects, rule: AnchorRule, coder: Coder) -> AnchorMatches:
-    real, images, gts = type(rule.offset), len(grids.planes), len(objects.boxes)
+def match_anchors(grids: Grids, ground_truth: GroundTruth, rule: AnchorRule, coder: Coder) -> AnchorMatches:
+    real, images, gts = type(rule.offset), len(grids.planes), len(ground_truth.boxes)
     module, words = Module("anchors.cu", real), blocks(grids.num_anchors.max(initial=0), WARP)
-    base, planes, gt_owners, area_owners, *rest = upload(
+    base, planes, gt_owners, dontcare_owners, *rest = upload(
         *grid_arrays(grids),
-        *((owners(to_host(offsets)), np.int64) for offsets in (objects.offsets, objects.area_offsets)),
-        *object_arrays(objects),
+        *(
+            (owners(to_host(offsets)), np.int64)
+            for offsets in (ground_truth.offsets, ground_truth.dontcare_offsets)
+        ),
+        *ground_truth_arrays(ground_truth),
     )
     summary = Packed(((gts,), real), *[((images,), np.int32)] * 3)
     summary.clear()
@@ -53,12 +56,12 @@ def match_anchors(grids: Grids, objects: Objects, rule: AnchorRule, coder: Coder
         AnchorSets(cupy.zeros((images, words), np.uint32), n, words) for n in sizes
     )
     matching = Matching(
-        DeviceGrids(base, planes, len(base)), Objects(*rest), rule, best_iou, cupy.empty(gts, np.int32)
+        DeviceGrids(base, planes, len(base)), GroundTruth(*rest), rule, best_iou, cupy.empty(gts, np.int32)
     )
 
-    for kernel, each in ("mark_objects", gt_owners), ("mark_areas", area_owners):
+    for kernel, each in ("mark_objects", gt_owners), ("mark_dontcare", dontcare_owners):
         module.launch(kernel, (blocks(len(each) * WARP), 1), matching, each, len(each), marked)
-    grid = spread(images, words * WARP, ANCHORS_PER_BLOCK)
+    grid = grid_for(images, words * WARP, ANCHORS_PER_BLOCK)
     module.launch("label_marked", grid, matching, marked, foreground, ignored)
     best_iou, _, fg_sizes, ignore_sizes = summary.download()
 
@@ -69,7 +72,7 @@ def match_anchors(grids: Grids, objects: Objects, rule: AnchorRule, coder: Coder
     targets = Targets(fg_starts, *out.arrays[:-1])
     module.launch("list_members", (images, 1), foreground, fg_starts, targets.anchors)
     module.launch("list_members", (images, 1), ignored, ignore_starts, out.arrays[-1])
-    module.launch("encode_targets", spread(images, fg_sizes.max(initial=0)), matching, coder, targets)
+    module.launch("encode_targets", grid_for(images, fg_sizes.max(initial=0)), matching, coder, targets)
     index, gt, iou, deltas, ignore_index = out.download()
     return AnchorMatches(
         index, gt, iou, deltas, fg_offsets, ignore_index, ignore_offsets, best_iou.astype(np.float32)

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rpnprep.kernels.interface import PLANE, DeviceArray, Grids, Objects
+from rpnprep.kernels.interface import PLANE, Grids, GroundTruth
+from rpnprep.support.arrays import DeviceArray
 
 
 class DeviceGrids(NamedTuple):
@@ -18,6 +19,6 @@ def grid_arrays(grids: Grids) -> list[tuple[DeviceArray, Any]]:
     return [(grids.base, np.float32), (np.ascontiguousarray(grids.planes, PLANE).view(np.int32), np.int32)]
 
 
-def object_arrays(objects: Objects) -> list[tuple[DeviceArray, Any]]:
-    """The arrays of `Objects`, with their dtypes."""
-    return list(zip(objects, (np.float32, np.bool_, np.int64, np.float32, np.int64), strict=True))
+def ground_truth_arrays(ground_truth: GroundTruth) -> list[tuple[DeviceArray, Any]]:
+    """The arrays of `GroundTruth`, with their dtypes."""
+    return list(zip(ground_truth, (np.float32, np.bool_, np.int64, np.float32, np.int64), strict=True))

@@ -2,7 +2,7 @@
 #include "boxes.cuh"
 
 struct Plane {
-  int first, per_cell, rows, cols, step_y, step_x, row0, row1, col0, col1;
+  int first, per_cell, rows, cols, step_y, step_x, own_rows, own_cols, row0, row1, col0, col1;
 };
 
 struct Grids {

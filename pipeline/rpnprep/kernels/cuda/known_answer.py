@@ -3,8 +3,8 @@
 import numpy as np
 
 from rpnprep.errors import RpnprepError
-from rpnprep.kernels import to_host
 from rpnprep.kernels.interface import Kernels
+from rpnprep.support.arrays import to_host
 
 ADVICE = "check the driver and CuPy with `make gpu-check`, or use --device cpu"
 
@@ -19,7 +19,7 @@ def check(kernels: Kernels) -> None:
 
     try:
         overlaps = kernels.overlaps(boxes, boxes[:1], np.float32(0)).get()[:, 0]
-        kept = to_host(kernels.nms(np.column_stack([boxes, places]), 0.5, 0.0))
+        kept = to_host(kernels.nms(boxes, places, None, 0.5, 0.0, len(boxes)))
     except (MemoryError, RpnprepError):
         raise
     except Exception as error:  # CuPy's compiler, driver and runtime errors share no narrower base

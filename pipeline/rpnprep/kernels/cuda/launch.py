@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 
 from rpnprep.kernels.cuda.source import OPTIONS, THREADS, source
-from rpnprep.kernels.interface import Array
+from rpnprep.support.arrays import Array
 
 MAX_GRID_Y = 65_535
 
@@ -38,7 +38,7 @@ def blocks(items: int, per_block: int = THREADS) -> int:
     return -(-int(items) // per_block)
 
 
-def spread(owners: int, items: int, per_block: int = THREADS) -> tuple[int, int]:
+def grid_for(owners: int, items: int, per_block: int = THREADS) -> tuple[int, int]:
     """The grid for FOR_EACH_ITEM: images or lists, of which the largest has this many items."""
     return owners, min(blocks(items, per_block), MAX_GRID_Y)
 

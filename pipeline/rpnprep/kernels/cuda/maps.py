@@ -6,8 +6,9 @@ import cupy
 import numpy as np
 
 from rpnprep.kernels.cuda.staging import Transfer
-from rpnprep.kernels.interface import Array, DeviceArray, LevelMaps
+from rpnprep.kernels.interface import LevelMaps
 from rpnprep.kernels.jit import kernel
+from rpnprep.support.arrays import Array, DeviceArray
 
 # A `Maps` struct is the scores' address and 2 strides, then the deltas' address and 3 strides.
 FIELDS, ADDRESSES, STRIDES = 7, [0, 3], [1, 2, 4, 5, 6]

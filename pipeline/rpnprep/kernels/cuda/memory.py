@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 import cupy
 import numpy as np
 
-from rpnprep.kernels.interface import Array, DeviceArray
+from rpnprep.support.arrays import Array, DeviceArray
 
 ALIGNMENT = 16  # a box is loaded with one instruction
 OUT_OF_MEMORY = 2  # the status in both CUDA's runtime and its driver

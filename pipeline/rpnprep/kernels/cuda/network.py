@@ -5,10 +5,10 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from rpnprep.kernels.cuda.launch import Module, blocks, spread
+from rpnprep.kernels.cuda.launch import Module, blocks, grid_for
 from rpnprep.kernels.cuda.memory import upload
 from rpnprep.kernels.cuda.source import CONV_CHANNELS, CONV_PIXELS, THREADS
-from rpnprep.kernels.interface import Array, DeviceArray
+from rpnprep.support.arrays import Array, DeviceArray
 
 NETWORK = Module("network.cu")
 LINEAR, RELU, HARD_SIGMOID, HARD_SWISH = range(4)
@@ -53,7 +53,7 @@ class ConvLayer:
             kernel, grid = "convolve_depthwise", _by_plane(out)
         else:
             threads = blocks(out.images * rows * cols, CONV_PIXELS)
-            kernel, grid = "convolve", spread(blocks(out.channels, CONV_CHANNELS), threads)
+            kernel, grid = "convolve", grid_for(blocks(out.channels, CONV_CHANNELS), threads)
         NETWORK.launch(kernel, grid, source, out, layer, *self._parameters)
         return out.values
 
@@ -82,4 +82,4 @@ def _empty(*shape: int) -> Maps:
 
 
 def _by_plane(out: Maps) -> tuple[int, int]:
-    return spread(out.images * out.channels, out.rows * out.cols, PIXELS_PER_BLOCK)
+    return grid_for(out.images * out.channels, out.rows * out.cols, PIXELS_PER_BLOCK)

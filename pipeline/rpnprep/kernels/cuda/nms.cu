@@ -12,6 +12,8 @@ struct Suppression {
   Lists lists;
   float threshold, offset;
   int limit;
+  bool grouped;         // whether a box suppresses only those of its own group
+  const int64* groups;  // by the position in a key
   int* kept;         // (lists,) starts at 0
   unsigned* beaten;  // (lists, SLAB_WORDS) bits: the slab's candidates that a kept box suppresses
   unsigned* rivals;  // (lists, SLAB_WORDS, SLAB) bits: for each of the others, the earlier ones that would
@@ -25,8 +27,13 @@ __device__ unsigned& rivals_of(Suppression nms, int list, int slot, int word) {
   return nms.rivals[(size_t(list) * SLAB_WORDS + word) * SLAB + slot];
 }
 
+__device__ bool in_one_group(Suppression nms, const Key* one, const Key* other) {
+  return !nms.grouped || nms.groups[position_in(*one)] == nms.groups[position_in(*other)];
+}
+
 // A bit for each of the first `count` of 32 boxes that would suppress `own`.
-__device__ unsigned suppressors(const Box* boxes, const float* areas, int count, Box own, Suppression nms) {
+__device__ unsigned suppressors(const Box* boxes, const float* areas, const Key* keys, int count, Box own,
+                                const Key* own_key, Suppression nms) {
   // Rounding is monotonic, so shared / both can exceed the threshold only if shared >= threshold * both.
   // That leaves this loop without a branch, and few pairs to divide.
   const float own_area = area(own, nms.offset);
@@ -41,7 +48,8 @@ __device__ unsigned suppressors(const Box* boxes, const float* areas, int count,
   unsigned found = 0;
   for (; suspects; suspects &= suspects - 1) {
     const int each = lowest_bit(suspects);
-    if (iou(boxes[each], own, nms.offset) > nms.threshold) found |= 1u << each;
+    if (iou(boxes[each], own, nms.offset) > nms.threshold && in_one_group(nms, keys + each, own_key))
+      found |= 1u << each;
   }
   return found;
 }
@@ -56,7 +64,9 @@ filter_slab(Suppression nms, int first) {
   if (is_finished(nms, list, start)) return;
   const int kept = nms.kept[list];
   const Box* boxes = nms.lists.boxes + nms.lists.offsets[list];
-  const Box own = boxes[min(start + lane(), nms.lists.counts[list] - 1)];
+  const Key* keys = nms.lists.keys + nms.lists.offsets[list];
+  const int row = min(start + lane(), nms.lists.counts[list] - 1);
+  const Box own = boxes[row];
   if (threadIdx.x == 0) beaten = 0;
   __syncthreads();
 
@@ -66,7 +76,7 @@ filter_slab(Suppression nms, int first) {
     others[threadIdx.x] = other;
     areas[threadIdx.x] = area(other, nms.offset);
     __syncwarp();
-    if (!lost) lost = suppressors(others + tile, areas + tile, kept - next, own, nms);
+    if (!lost) lost = suppressors(others + tile, areas + tile, keys + next, kept - next, own, keys + row, nms);
     __syncwarp();
   }
   const unsigned losers = __ballot_sync(ALL_LANES, lost);
@@ -89,7 +99,8 @@ __device__ void find_rivals(Suppression nms, int list, const Entrants& entrants,
     const int slot = pair / words * WARP + lane(), word = pair % words, tile = word * WARP;
     if (tile > slot || slot >= count) continue;
     rivals_of(nms, list, slot, word) =
-        suppressors(entrants.boxes + tile, entrants.areas + tile, slot - tile, entrants.boxes[slot], nms);
+        suppressors(entrants.boxes + tile, entrants.areas + tile, entrants.keys + tile, slot - tile,
+                    entrants.boxes[slot], entrants.keys + slot, nms);
   }
 }
 
@@ -117,7 +128,8 @@ __device__ bool survives(Suppression nms, int list, bool entered) {
 }
 
 // One block a list. A thread takes one of the candidates from `first` to `stop`, and then one entrant.
-KERNEL(SLAB)
+// Without the 1, the compiler spills registers on some cards, to fit more blocks.
+KERNEL(SLAB, 1)
 settle_slab(Suppression nms, int first, int stop) {
   __shared__ Entrants entrants;
   const int list = blockIdx.x, row = first + threadIdx.x, kept = nms.kept[list];
@@ -147,23 +159,18 @@ settle_slab(Suppression nms, int first, int stop) {
 
 // The rest makes one list out of a caller's boxes, and reads the result from it.
 
-struct Detection {
-  float x1, y1, x2, y2, score;
-};
-
 KERNEL(THREADS)
-key_scores(const Detection* dets, int count, Lists lists) {
+key_scores(const float* scores, int count, Lists lists) {
   if (blockIdx.y == 0 && threadIdx.x == 0) lists.counts[0] = count;
-  FOR_EACH_ITEM(row, count) lists.unsorted[row] = key_of(rank_of(dets[row].score), row);
+  FOR_EACH_ITEM(row, count) lists.unsorted[row] = key_of(rank_of(scores[row]), row);
 }
 
 KERNEL(THREADS)
-gather_boxes(const Detection* dets, Lists lists, int* not_finite) {
+gather_boxes(const Box* boxes, const float* scores, Lists lists, int* not_finite) {
   FOR_EACH_ITEM(row, lists.counts[0]) {
-    const Detection own = dets[position_in(lists.keys[row])];
-    lists.boxes[row] = {own.x1, own.y1, own.x2, own.y2};
+    const Box own = lists.boxes[row] = boxes[position_in(lists.keys[row])];
     // Zero times infinity is NaN.
-    if (0 * own.x1 + 0 * own.y1 + 0 * own.x2 + 0 * own.y2 + 0 * own.score != 0) atomicMax(not_finite, 1);
+    if (0 * own.x1 + 0 * own.y1 + 0 * own.x2 + 0 * own.y2 + 0 * scores[row] != 0) atomicMax(not_finite, 1);
   }
 }
 

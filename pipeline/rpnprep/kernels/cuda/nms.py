@@ -6,10 +6,10 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from rpnprep.kernels.cuda.launch import Module, argument, blocks, spread
+from rpnprep.kernels.cuda.launch import Module, argument, blocks, grid_for
 from rpnprep.kernels.cuda.memory import upload
 from rpnprep.kernels.cuda.source import FILTER_THREADS, SLAB, SORT_THREADS, TILE, WARP
-from rpnprep.kernels.interface import NO_LIMIT, DeviceArray
+from rpnprep.support.arrays import DeviceArray
 
 SORT, NMS = Module("sort.cu"), Module("nms.cu")
 FIRST_SLAB = 256  # nothing is kept yet to thin it out, so one block compares all its pairs
@@ -28,6 +28,8 @@ class Suppression(NamedTuple):
     threshold: np.float32
     offset: np.float32
     limit: int
+    grouped: bool
+    groups: DeviceArray
     kept: DeviceArray
     beaten: DeviceArray
     rivals: DeviceArray
@@ -40,17 +42,24 @@ def make_lists(offsets: DeviceArray, counts: DeviceArray, room: int) -> Lists:
 
 def sort(lists: Lists, longest: int) -> None:
     """Fill `keys` from `unsorted`. No list has room for more than `longest`."""
-    SORT.launch("sort_tiles", spread(len(lists.counts), longest, TILE), lists, threads=SORT_THREADS)
-    SORT.launch("merge_tiles", spread(len(lists.counts), longest), lists)
+    SORT.launch("sort_tiles", grid_for(len(lists.counts), longest, TILE), lists, threads=SORT_THREADS)
+    SORT.launch("merge_tiles", grid_for(len(lists.counts), longest), lists)
 
 
 def suppress(
-    lists: Lists, longest: int, threshold: np.float32, offset: np.float32, limit: int, kept: DeviceArray
+    lists: Lists,
+    longest: int,
+    threshold: np.float32,
+    offset: np.float32,
+    limit: int,
+    kept: DeviceArray,
+    groups: DeviceArray | None = None,
 ) -> None:
     """Move each sorted list's kept keys and boxes to its front, and count them in `kept`, from 0."""
     count, words = len(kept), SLAB // WARP
     beaten, rivals = cupy.empty((count, words), np.uint32), cupy.empty((count, words, SLAB), np.uint32)
-    state = argument(Suppression(lists, threshold, offset, limit, kept, beaten, rivals))
+    grouping = (False, cupy.empty(1, np.int64)) if groups is None else (True, groups)
+    state = argument(Suppression(lists, threshold, offset, limit, *grouping, kept, beaten, rivals))
     for first, stop in pairwise([0, *range(FIRST_SLAB, longest, SLAB), longest]):
         if first:
             NMS.launch(
@@ -59,17 +68,27 @@ def suppress(
         NMS.launch("settle_slab", (count, 1), state, first, stop, threads=SLAB)
 
 
-def nms(dets: DeviceArray, threshold: float, offset: float) -> DeviceArray | None:
-    count, (dets,) = len(dets), upload((dets, np.float32))
+def nms(
+    boxes: DeviceArray,
+    scores: DeviceArray,
+    groups: DeviceArray | None,
+    threshold: float,
+    offset: float,
+    limit: int,
+) -> DeviceArray | None:
+    count = len(boxes)
+    boxes, scores = upload((boxes, np.float32), (scores, np.float32))
+    if groups is not None:
+        (groups,) = upload((groups, np.int64))
     outcome = cupy.zeros(2, np.int32)  # how many are kept, and whether a value is not finite
     lists = make_lists(cupy.zeros(1, np.int64), cupy.empty(1, np.int32), count)
-    NMS.launch("key_scores", spread(1, max(count, 1)), dets, count, lists)
+    NMS.launch("key_scores", grid_for(1, max(count, 1)), scores, count, lists)
     sort(lists, count)
-    NMS.launch("gather_boxes", spread(1, count), dets, lists, outcome[1:])
-    suppress(lists, count, np.float32(threshold), np.float32(offset), NO_LIMIT, outcome[:1])
+    NMS.launch("gather_boxes", grid_for(1, count), boxes, scores, lists, outcome[1:])
+    suppress(lists, count, np.float32(threshold), np.float32(offset), limit, outcome[:1], groups)
     kept, not_finite = outcome.get().tolist()
     if not_finite:
         return None
     positions = cupy.empty(kept, np.int64)
-    NMS.launch("list_positions", spread(1, kept), lists.keys, kept, positions)
+    NMS.launch("list_positions", grid_for(1, kept), lists.keys, kept, positions)
     return positions

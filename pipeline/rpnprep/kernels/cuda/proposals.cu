@@ -20,7 +20,7 @@ struct ProposalRule {
   int pre_nms, post_nms;
   float nms_threshold;
   bool filter_first;
-  float min_aspect, max_aspect;
+  float aspect_range_low, aspect_range_high;
 };
 
 struct Proposing {
@@ -73,7 +73,7 @@ __device__ bool passes_filters(Box box, Level level, Proposing batch) {
   const float width = length(box.x1, box.x2, batch.coder.offset),
               height = length(box.y1, box.y2, batch.coder.offset);
   if (width < level.bounds.least_side || height < level.bounds.least_side) return false;
-  return width / height >= batch.rule.min_aspect && width / height <= batch.rule.max_aspect;
+  return width / height >= batch.rule.aspect_range_low && width / height <= batch.rule.aspect_range_high;
 }
 
 // Every anchor's rank, side by side, so that selection can read them several times at full speed.

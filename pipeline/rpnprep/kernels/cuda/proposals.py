@@ -7,13 +7,14 @@ import cupy
 import numpy as np
 
 from rpnprep.kernels.cuda.batch import DeviceGrids, grid_arrays
-from rpnprep.kernels.cuda.launch import Module, argument, spread
+from rpnprep.kernels.cuda.launch import Module, argument, grid_for
 from rpnprep.kernels.cuda.maps import locate
 from rpnprep.kernels.cuda.memory import Packed, upload
 from rpnprep.kernels.cuda.nms import Lists, make_lists, sort, suppress
 from rpnprep.kernels.cuda.source import SELECT_THREADS, THREADS
-from rpnprep.kernels.interface import Array, Coder, DeviceArray, Grids, LevelMaps, ProposalRule, Proposals
-from rpnprep.ragged import offsets_of
+from rpnprep.kernels.interface import Coder, Grids, LevelMaps, ProposalRule, Proposals
+from rpnprep.support.arrays import Array, DeviceArray
+from rpnprep.support.ragged import offsets_of
 
 PROPOSALS = Module("proposals.cu")
 ANCHORS_PER_BLOCK = 8 * THREADS  # every level gets as many blocks as the largest needs
@@ -60,11 +61,11 @@ def propose(
     def work_on(part: slice) -> None:
         own = lists._replace(offsets=lists.offsets[part], counts=lists.counts[part])
         size, struct = len(own.counts), argument(batch)
-        grid = spread(size, anchors[part].max(initial=0), ANCHORS_PER_BLOCK)
+        grid = grid_for(size, anchors[part].max(initial=0), ANCHORS_PER_BLOCK)
         PROPOSALS.launch("rank_anchors", grid, struct, part.start, ranks)
         PROPOSALS.launch("select_top", (size, 1), struct, part.start, ranks, lists, threads=SELECT_THREADS)
         sort(own, longest)
-        PROPOSALS.launch("decode_top", spread(size, longest), struct, part.start, lists)
+        PROPOSALS.launch("decode_top", grid_for(size, longest), struct, part.start, lists)
         suppress(own, longest, rule.nms_threshold, coder.offset, rule.post_nms, kept[part])
 
     source.deliver(work_on)
@@ -78,7 +79,7 @@ def _merge(batch: Proposing, lists: Lists, kept: DeviceArray) -> Proposals:
     out = Packed(((total, 4), np.float32), ((total,), np.float32))
     destination = Proposals(*out.arrays, *upload((offsets, np.int64)))
     PROPOSALS.launch(
-        "merge_levels", spread(len(kept), by_level.max(initial=0)), batch, lists, kept, destination
+        "merge_levels", grid_for(len(kept), by_level.max(initial=0)), batch, lists, kept, destination
     )
     boxes, scores = out.download()
     return Proposals(boxes, scores, offsets)

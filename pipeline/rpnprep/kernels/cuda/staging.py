@@ -15,10 +15,10 @@ import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from rpnprep.cores import usable_threads
-from rpnprep.kernels.interface import Array
 from rpnprep.kernels.jit import kernel
-from rpnprep.ragged import offsets_of
+from rpnprep.support.arrays import Array
+from rpnprep.support.cores import usable_threads
+from rpnprep.support.ragged import offsets_of
 
 PIECE_BYTES = 4 << 20
 STAGING_THREADS = 12  # one core copies several times more slowly than the bus

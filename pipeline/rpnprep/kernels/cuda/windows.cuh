@@ -46,8 +46,8 @@ __device__ Axis axis(float anchor_low, float anchor_high, float low, float high,
 __device__ Axes axes(Search search, int shape) {
   const Plane& plane = plane_of(search.grids, search.image, shape);
   const Box base = search.grids.base[shape], box = search.box;
-  const Range cols = search.whole ? Range{0, plane.cols} : Range{plane.col0, plane.col1};
-  const Range rows = search.whole ? Range{0, plane.rows} : Range{plane.row0, plane.row1};
+  const Range cols = search.whole ? Range{0, plane.own_cols} : Range{plane.col0, plane.col1};
+  const Range rows = search.whole ? Range{0, plane.own_rows} : Range{plane.row0, plane.row1};
   return {axis(base.x1, base.x2, box.x1, box.x2, plane.step_x, cols, search.offset),
           axis(base.y1, base.y2, box.y1, box.y2, plane.step_y, rows, search.offset)};
 }

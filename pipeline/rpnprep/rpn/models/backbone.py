@@ -3,10 +3,10 @@
 import hashlib
 from pathlib import Path
 
-from rpnprep.cache import cache_dir
-from rpnprep.datasets.files import read_bytes
+from rpnprep.datasets.filesystem import read_bytes
 from rpnprep.errors import Rejection, UsageError
-from rpnprep.kernels.interface import Array
+from rpnprep.support.arrays import Array
+from rpnprep.support.cache import cache_dir
 
 REPOSITORY, FILE = "timm/mobilenetv3_large_100.ra_in1k", "model.safetensors"
 REVISION = "96f46a1c52932f27492dff66c72378eb99b443a7"

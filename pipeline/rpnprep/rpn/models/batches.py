@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpnprep.cores import usable_threads
 from rpnprep.errors import Rejection, RpnprepError
-from rpnprep.kernels.interface import Array
-from rpnprep.rpn.layout import check_maps
+from rpnprep.ops.maps import check_maps
 from rpnprep.rpn.models.model import Model, Network, Outputs
 from rpnprep.rpn.source import Answer, Request
+from rpnprep.support.arrays import Array
+from rpnprep.support.cores import usable_threads
 
 BATCH_PIXELS = 4_000_000  # for a network whose maps do not depend on the batch: eight pictures of 600 x 800
 # The frameworks have no common types for these.
@@ -94,7 +94,7 @@ class Runner:
         for place, (row, request) in enumerate(batch.requests.items()):
             own = [(scores[place : place + 1], deltas[place : place + 1]) for scores, deltas in outputs]
             try:
-                answers[row] = check_maps(own, request.grids, self.model.settings)
+                (answers[row],) = check_maps(own, request.grids, self.model.settings)
             except Rejection as rejection:
                 answers[row] = rejection
         return answers

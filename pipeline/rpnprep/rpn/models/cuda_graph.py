@@ -17,7 +17,7 @@ import onnx
 
 from rpnprep.kernels.cuda import network
 from rpnprep.kernels.cuda.memory import reporting_memory_errors
-from rpnprep.kernels.interface import Array, DeviceArray
+from rpnprep.support.arrays import Array, DeviceArray
 
 ACTIVATIONS = {"Relu": network.RELU, "HardSigmoid": network.HARD_SIGMOID, "HardSwish": network.HARD_SWISH}
 

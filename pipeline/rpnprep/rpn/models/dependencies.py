@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from rpnprep.memo import Memo, signature
 from rpnprep.rpn.models.model import files_digest
 from rpnprep.rpn.models.watching import FILE, FOLDER, VARIABLE
+from rpnprep.support.memo import Memo, signature
 
 Dependencies = dict[str, str]  # a digest for each name that `Watch` found; empty for what does not exist
 

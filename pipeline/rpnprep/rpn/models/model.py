@@ -9,11 +9,11 @@ import numpy as np
 import xxhash
 
 from rpnprep.config.rpn import Rpn
-from rpnprep.datasets.files import open_regular
+from rpnprep.datasets.filesystem import open_regular
 from rpnprep.datasets.pictures import load_picture
 from rpnprep.errors import UsageError
-from rpnprep.kernels.interface import Array, DeviceArray
 from rpnprep.rpn.source import Request
+from rpnprep.support.arrays import Array, DeviceArray
 
 Outputs = Sequence[tuple[DeviceArray, DeviceArray]]  # a batch's scores and deltas, for each level
 

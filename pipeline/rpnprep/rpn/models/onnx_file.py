@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rpnprep.cores import usable_threads
-from rpnprep.datasets.files import read_bytes
+from rpnprep.datasets.filesystem import read_bytes
 from rpnprep.errors import Rejection, UsageError
-from rpnprep.kernels.interface import Array
 from rpnprep.rpn.models.model import Model, Network, Outputs, files_digest
+from rpnprep.support.arrays import Array
+from rpnprep.support.cores import usable_threads
 
 MAX_GRAPH_BYTES = 2 << 30  # protobuf's own limit; larger models keep their weights in other files
 INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from rpnprep.errors import UsageError
-from rpnprep.kernels import cuda, to_host
-from rpnprep.kernels.interface import Array, DeviceArray
+from rpnprep.kernels import cuda
+from rpnprep.ops.array_kinds import is_tensor
 from rpnprep.rpn.models.model import Model, Network, Outputs, files_digest
 from rpnprep.rpn.models.watching import own_modules
+from rpnprep.support.arrays import Array, DeviceArray, on_gpu, to_host
 
 _MADE_THE_CONTEXT: set[str] = set()  # the model that did, which cannot do so again when it is reloaded
 
@@ -37,11 +38,12 @@ class PythonCallable(Model):
         return f"{attribute} {files_digest(self._source_file(module), self.checkpoint)}"
 
     def load(self, device: str) -> Network:
-        self._extend_path()
+        sys.path[:] = [*self.folders, *(each for each in sys.path if each not in self.folders)]
+        importlib.invalidate_caches()
         had_context, tf32 = cuda.has_context(), self.settings.precision == "tf32"
         with _imported_afresh(self.name.partition(":")[0].partition(".")[0], self.folders):
             model = pkgutil.resolve_name(self.name)
-            if not _is_torch(model, "nn.Module") and _takes_nothing(model):
+            if not _is_module(model) and _takes_nothing(model):
                 model = model()
 
         def forward(batch: Any) -> Outputs:
@@ -52,7 +54,7 @@ class PythonCallable(Model):
             levels = zip(*by_level, strict=True)
             return [(_array(scores, device), _array(deltas, device)) for scores, deltas in levels]
 
-        if not _is_torch(model, "nn.Module"):
+        if not _is_module(model):
             return FunctionNetwork(self.name, forward, tf32, had_context)
         from rpnprep.rpn.models.pytorch import TorchNetwork, load_weights, read_checkpoint
 
@@ -60,17 +62,13 @@ class PythonCallable(Model):
             load_weights(model, read_checkpoint(self.checkpoint))
         return TorchNetwork(model, forward, device, tf32)
 
-    def _extend_path(self) -> None:
-        sys.path[:] = [*self.folders, *(each for each in sys.path if each not in self.folders)]
-        importlib.invalidate_caches()
-
     def _source_file(self, module: str) -> Path:
         """Found without importing the module or its packages, which may take seconds."""
-        self._extend_path()
+        importlib.invalidate_caches()
         top, *rest = module.split(".")
-        spec = PathFinder.find_spec(top) or (
-            find_spec(top) if top != "__main__" else None
-        )  # a worker's is Ray's
+        spec = PathFinder.find_spec(top, [*self.folders, *sys.path])
+        if spec is None and top != "__main__":  # a worker's __main__ is Ray's
+            spec = find_spec(top)
         for part in rest:
             folders = list(spec.submodule_search_locations or ()) if spec else []
             spec = PathFinder.find_spec(part, folders)
@@ -94,7 +92,7 @@ class FunctionNetwork(Network):
                 stack.enter_context(precision(self._tf32))
             outputs = self._forward(batch)
         if not self._seen:  # a later context may be the kernels'
-            on_device = any(hasattr(scores, "__cuda_array_interface__") for scores, _ in outputs)
+            on_device = any(on_gpu(scores) for scores, _ in outputs)
             if not self._had_context and cuda.has_context():
                 _MADE_THE_CONTEXT.add(self._name)
             self._seen, self.on_gpu = True, on_device or self._name in _MADE_THE_CONTEXT
@@ -120,8 +118,8 @@ def _imported_afresh(package: str, folders: tuple[str, ...]) -> Iterator[None]:
             sys.modules.setdefault(name, module)
 
 
-def _is_torch(value: object, kind: str) -> bool:
-    return "torch" in sys.modules and isinstance(value, pkgutil.resolve_name(f"torch:{kind}"))
+def _is_module(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
 
 def _takes_nothing(function: Any) -> bool:
@@ -133,10 +131,9 @@ def _takes_nothing(function: Any) -> bool:
 
 
 def _array(output: Any, device: str) -> DeviceArray:
-    if _is_torch(output, "Tensor"):
+    if is_tensor(output):
         from rpnprep.rpn.models.pytorch import hand_over
 
         return hand_over(output, device)
     # Copied, because a function may fill the same buffer for the next picture.
-    on_gpu = device == "cuda" and hasattr(output, "__cuda_array_interface__")
-    return (output if on_gpu else to_host(output)).copy()
+    return (output if device == "cuda" and on_gpu(output) else to_host(output)).copy()

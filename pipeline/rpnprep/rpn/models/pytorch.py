@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from rpnprep.errors import UsageError
-from rpnprep.kernels.interface import Array, DeviceArray
+from rpnprep.ops.array_kinds import from_torch
 from rpnprep.rpn.models.model import Network, Outputs
+from rpnprep.support.arrays import Array, DeviceArray
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -85,10 +86,4 @@ def hand_over(tensor: Any, device: str) -> DeviceArray:
 
     It is copied, because a model may fill the same buffer for the next picture.
     """
-    wide = torch.float32 if tensor.is_floating_point() else tensor.dtype  # NumPy has no bfloat16
-    tensor = tensor.detach().to(wide, copy=True)
-    if device == "cuda" and tensor.is_cuda:
-        import cupy
-
-        return cupy.from_dlpack(tensor)
-    return tensor.cpu().numpy()
+    return from_torch(tensor.detach().to(tensor.device if device == "cuda" else "cpu", copy=True))

@@ -11,21 +11,21 @@ import numpy as np
 import xxhash
 from PIL import Image
 
-from rpnprep.cache import shelter_library_caches
 from rpnprep.config import Job
 from rpnprep.config.rpn import PLACES
-from rpnprep.datasets.record import Entry
+from rpnprep.datasets.types import Entry
 from rpnprep.errors import Rejection, RpnprepError, UsageError
-from rpnprep.geometry.grids import level_shapes, make_grids
-from rpnprep.geometry.resize import pad
-from rpnprep.limits import MAX_ANCHORS
-from rpnprep.memo import Memo
+from rpnprep.ops import Rules
+from rpnprep.ops.grids import grid_shapes, pad
 from rpnprep.rpn.models import dependencies
 from rpnprep.rpn.models.batches import ModelRaised, Runner, described
 from rpnprep.rpn.models.model import Model, Network
 from rpnprep.rpn.models.watching import Watch, forget_modules
 from rpnprep.rpn.source import Answer, Request
 from rpnprep.store.files import digest
+from rpnprep.support.cache import shelter_library_caches
+from rpnprep.support.limits import MAX_ANCHORS
+from rpnprep.support.memo import Memo
 
 # A prime, so that one side of the trial picture is no multiple of a stride, and shows how a grid is rounded.
 TRIAL_EXTRA_WIDTH = 37
@@ -47,7 +47,7 @@ class ModelSource:
         width = min(side + TRIAL_EXTRA_WIDTH, job.image.max_side)
         resized = np.array([[max(width - TRIAL_EXTRA_WIDTH, -(-side // 2)), width]])
         sizes = tuple(resized[0].tolist()), tuple(pad(resized, job.image)[0].tolist())
-        trial = Request(b"", 1, False, *sizes, tuple(level_shapes(make_grids(job, resized), 0)))
+        trial = Request(b"", 1, False, *sizes, tuple(grid_shapes(Rules(job), sizes[1])))
         return cls(model, model.digest(), root, trial)
 
     @property
@@ -76,14 +76,20 @@ class ModelSource:
         if (found := start | dependencies.look_up(loaded, memo)) == recorded:
             return replace(self, dependencies=tuple(found.items()))
 
-        _unload()
         watch = Watch(self.name.partition(":")[0].partition(".")[0])
-        with watch.watching():
-            self.prepare("cpu")
+        self._load_under(watch)
+        if watch.created_an_input:
+            watch.forget_writes()
+            self._load_under(watch)
         found = start | dependencies.look_up(watch.dependencies, memo)
         identified = replace(self, dependencies=tuple(found.items()))
         _LOADED[identified, "cpu"] = _LOADED.pop((self, "cpu"))
         return identified
+
+    def _load_under(self, watch: Watch) -> None:
+        _unload()
+        with watch.watching():
+            self.prepare("cpu")
 
     def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str | None:
         return entry.picture

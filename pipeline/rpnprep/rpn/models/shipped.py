@@ -10,10 +10,10 @@ import numpy as np
 from rpnprep.config import Job
 from rpnprep.config.rpn import Rpn
 from rpnprep.errors import RpnprepError
-from rpnprep.kernels.interface import Array
 from rpnprep.rpn.models import backbone
 from rpnprep.rpn.models.model import Model, Network, Outputs, files_digest
 from rpnprep.rpn.models.onnx_file import OnnxNetwork
+from rpnprep.support.arrays import Array
 
 WEIGHTS = Path(__file__).parent / "weights"
 BUILTIN, SAMPLE = WEIGHTS / "builtin.onnx", WEIGHTS / "sample.onnx"

@@ -8,9 +8,9 @@ import numpy as np
 
 from rpnprep.datasets.pictures import decode_picture
 from rpnprep.errors import UsageError
-from rpnprep.kernels.interface import Array
 from rpnprep.rpn.models.model import Model, Network, Outputs, files_digest
 from rpnprep.rpn.source import Request
+from rpnprep.support.arrays import Array
 
 ARCHITECTURES = ("fasterrcnn_resnet50_fpn", "fasterrcnn_resnet50_fpn_v2")
 PRESET = "torchvision"  # which has their anchors

@@ -26,7 +26,7 @@ KERNEL_CACHES = {"__pycache__", ".cupy", ".nv", ".triton"}
 # These differ between the workers of one run.
 MACHINE_VARIABLES = ("CUDA_", "NVIDIA_", "OMP_", "RAY_", "SLURM_", "HOME", "TMPDIR")
 PROBES = {"exists", "isfile", "is_file"}
-WRITING = os.O_WRONLY | os.O_RDWR
+WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND  # not "r+", which is how NumPy maps a file
 
 _watches: list["Watch"] = []
 
@@ -38,12 +38,21 @@ class Watch:
         self._packages = {package}  # the installed ones that are the model's
         self._found: set[str] = set()
         self._written: set[str] = set()
+        self._created: set[str] = set()
         self._code: set[str] = set()
 
     @property
     def dependencies(self) -> list[str]:
         """Leaves out what the model writes to, such as its log."""
         return sorted(self._found - self._written)
+
+    @property
+    def created_an_input(self) -> bool:
+        """Whether it made a file that a later load may only read, such as weights fetched on first use."""
+        return any(os.path.isfile(name.removeprefix(FILE)) for name in self._created & self._found)
+
+    def forget_writes(self) -> None:
+        self._written.clear()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -64,6 +73,8 @@ class Watch:
         path = os.path.abspath(os.fsdecode(path))
         if event == "open" and arguments[2] & WRITING:
             self._written.add(FILE + path)
+            if not os.path.exists(path):
+                self._created.add(FILE + path)
         elif event in ("os.listdir", "os.scandir"):
             if "importlib" not in caller.f_code.co_filename:
                 self._note(FOLDER, path, caller)

@@ -1,0 +1,67 @@
+"""From a call's arguments to a job."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, get_args
+
+from rpnprep.errors import UsageError
+
+if TYPE_CHECKING:
+    from rpnprep.config import Job
+
+OPTION_KEYS = {
+    "data": "data.root",
+    "split": "data.split",
+    "out": "output.dir",
+    "preset": "preset",
+    "rpn": "rpn.source",
+    "device": "run.device",
+    "workers": "run.workers",
+    "address": "run.address",
+}
+
+
+class JobRequest(NamedTuple):
+    target: str  # a format's name, a job file, or an output
+    overrides: dict[str, Any]  # by dotted key
+
+    @classmethod
+    def of(
+        cls, target: str | os.PathLike[str], settings: Mapping[str, Any] | None = None, **options: Any
+    ) -> Self:
+        """An option, such as `data`, wins over its entry in `settings`."""
+        given = {OPTION_KEYS[name]: value for name, value in options.items() if value is not None}
+        return cls(os.fspath(target), _plain({**(settings or {}), **given}))
+
+    def resolve(self) -> "tuple[Job, set[str]]":
+        """The job, and the keys that the user named, here or in a job file or through the output."""
+        from rpnprep.config.inputs import Format
+        from rpnprep.config.job import given_settings, make_job
+        from rpnprep.presets.settings import flatten
+        from rpnprep.store.location import PRIVATE, Location
+        from rpnprep.store.manifest import Manifest
+
+        given = flatten(self.overrides)
+        is_output = "://" in self.target or os.path.isdir(
+            os.path.join(os.path.expanduser(self.target), PRIVATE)
+        )
+        if not is_output or self.target in get_args(Format):
+            settings = given_settings(self.target, given)
+            return make_job(settings), set(settings)
+
+        recorded = Manifest.require(Location(self.target)).job.dotted()
+        if given.get("preset", recorded["preset"]) != recorded["preset"]:
+            raise UsageError(f"{self.target} records every setting of its preset; name a job to use another")
+        if given.get("rpn.source", recorded["rpn.source"]) != recorded["rpn.source"]:
+            del recorded["rpn.folder"], recorded["rpn.checkpoint"]  # they belong to the recorded model
+        settings = recorded | {"output.dir": self.target} | given
+        return make_job(settings), set(settings)
+
+
+def _plain(value: Any) -> Any:
+    """Paths as text, and NumPy's and pandas' values as Python's."""
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -1,0 +1,16 @@
+"""Make a file or a folder appear whole or not at all."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """A path to write to, which becomes `target` if the block ends without an error."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".rpnprep-") as scratch:
+        unfinished = Path(scratch, target.name)
+        yield unfinished
+        unfinished.replace(target)
