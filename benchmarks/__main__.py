@@ -9,11 +9,11 @@ os.environ["OMP_NUM_THREADS"] = "1"  # before any library starts its threads
 
 import pyarrow as pa
 
-from benchmarks import coco_load, command, layers, reading, scale, stages, unusual
+from benchmarks import coco_load, command, layers, online, reading, scale, unusual
 from benchmarks.inputs import Inputs
 
 SUITES = {
-    "stages": stages.run,
+    "ops": online.run,
     "layers": layers.run,
     "unusual": unusual.run,
     "reader": reading.run,

@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rpnprep import ops
 from rpnprep.config import Job, make_job
 from rpnprep.datasets import AnnotationChecker, Entry, open_dataset, read_image_files, resolve_classes
 from rpnprep.datasets.formats.voc import VOC_CLASSES
 from rpnprep.datasets.sample import draw_sample
 from rpnprep.geometry.variants import Variants, make_variants
-from rpnprep.kernels import kernels_for
-from rpnprep.kernels.interface import Grids, LevelMaps
+from rpnprep.kernels.interface import Grids
 from rpnprep.ops import Rules
 from rpnprep.ops.grids import level_shapes, list_anchors, make_grids
-from rpnprep.ops.maps import check_maps
 from rpnprep.support.arrays import Array
 
 Outputs = list[tuple[Array, Array]]  # one image's raw scores and deltas, for each level
@@ -47,12 +46,6 @@ class Batch(NamedTuple):
     variants: Variants
     grids: Grids
     outputs: list[Outputs]
-
-    def maps(self) -> list[list[LevelMaps]]:
-        return [
-            check_maps(own, level_shapes(self.grids, n), self.job.rpn)[0]
-            for n, own in enumerate(self.outputs)
-        ]
 
 
 @dataclass(frozen=True)
@@ -183,15 +176,15 @@ def _objects(rng: np.random.Generator, size: tuple[int, int], count: int) -> Ite
 
 def imitate_rpn(job: Job, variants: Variants, grids: Grids, image: int, rng: np.random.Generator) -> Outputs:
     """Maps that cluster as a trained RPN's do: anchors on an object score high, and move towards it."""
-    kernels, anchors = kernels_for("cpu"), list_anchors(grids, image)
-    objects = variants.take(np.array([image])).ground_truth
-    matches = kernels.match_rois(anchors, np.array([0, len(anchors)]), objects, Rules(job).roi_rule)
-    towards = kernels.encode(anchors, objects.boxes[matches.gt], Rules(job).anchor_coder)
-    deltas = (towards * np.minimum(2 * matches.iou, 0.9)[:, None] + rng.normal(0, 0.1, towards.shape)).astype(
-        "f4"
-    )
+    rules = Rules(job)
+    anchors = list_anchors(grids, image)
+    boxes = variants.take(np.array([image])).ground_truth.boxes
+    ious = ops.overlaps(anchors, boxes, rules).astype(np.float32)
+    iou = ious.max(axis=1)
+    towards = ops.encode(anchors, boxes[ious.argmax(axis=1)], rules)
+    deltas = (towards * np.minimum(2 * iou, 0.9)[:, None] + rng.normal(0, 0.1, towards.shape)).astype("f4")
     # Evenly spaced in the order of a noisy IoU, since peers leave the order of equal scores open.
-    ranks = (matches.iou + rng.normal(0, 0.1, len(anchors))).argsort().argsort()
+    ranks = (iou + rng.normal(0, 0.1, len(anchors))).argsort().argsort()
     scores = ((ranks + 0.5) / len(ranks)).astype(np.float32)
 
     outputs, start = [], 0

@@ -1,7 +1,8 @@
-"""`rpnprep.layers` on one core, one call for each image."""
+"""`rpnprep.layers` and NMS on one core, one call for each image."""
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import lsnms
 import numpy as np
@@ -10,10 +11,11 @@ import torch
 import torchvision
 
 from benchmarks import peers
+from benchmarks.batches import padded_batches
 from benchmarks.inputs import ONE_LEVEL, Batch, Inputs
 from benchmarks.timing import Row, race
-from rpnprep import layers
-from rpnprep.ops.grids import level_shapes, list_anchors
+from rpnprep import layers, ops
+from rpnprep.ops.grids import grid_shapes, list_anchors
 from rpnprep.support.arrays import Array
 
 
@@ -29,30 +31,39 @@ def run(inputs: Inputs) -> Iterator[Row]:
 
 def _anchor_target_layer(inputs: Inputs) -> Iterator[Row]:
     batch = inputs.batch(ONE_LEVEL, 32)
-    peer, tensors = peers.Torchvision(batch.job), peers.as_tensors(batch.variants, batch.grids)
+    own_rules = ops.Rules(batch.job)
+    peer = peers.Torchvision(own_rules)
+    images = padded_batches(batch.variants, own_rules, 1)
     calls = []
-    for n, image in enumerate(tensors):
-        rows, cols, per_cell = level_shapes(batch.grids, n)[0]
-        gt = np.column_stack([image.boxes.numpy(), image.labels.numpy()]).astype(np.float32)
+    for image in images:
+        ((rows, cols, per_cell),) = grid_shapes(own_rules, image.canvas)
+        gt = np.column_stack([image.boxes[0].numpy(), image.classes[0].numpy()]).astype(np.float32)
         calls.append(
-            (np.zeros((1, rows, cols, 2 * per_cell), np.float32), gt, None, None, [[*image.size, 1]])
+            (np.zeros((1, rows, cols, 2 * per_cell), np.float32), gt, None, None, [[*image.sizes[0], 1]])
         )
-    rules = {"preset": "torchvision", "layout": "nhwc", "scores": "pairs", "step": "stride"}
+    rules = {
+        "preset": "torchvision",
+        "layout": "nhwc",
+        "scores": "pairs",
+        "step": "stride",
+        "strides": 16,
+        "scales": (8, 16, 32),
+    }
 
-    for image, call in zip(tensors, calls, strict=True):
-        labels, deltas, _, _ = peer.anchor_targets(image, dense=True)
+    for image, call in zip(images, calls, strict=True):
+        labels, deltas, _, _ = peer.anchor_targets(image.anchors, image.boxes[0], dense=True)
         ours = layers.anchor_target_layer(*call, **rules, batch_size=1_000_000)
         np.testing.assert_array_equal(ours[0].ravel(), labels)
         fg = labels == 1  # torchvision sends every other anchor to object 0
         np.testing.assert_allclose(ours[1].reshape(-1, 4)[fg], deltas[fg], rtol=0, atol=1e-5)
 
-    def ours_under(settings: dict[str, str]) -> None:
+    def ours_under(settings: dict[str, Any]) -> None:
         for call in calls:
             layers.anchor_target_layer(*call, **settings)
 
     def theirs() -> None:
-        for image in tensors:
-            peer.anchor_targets(image, dense=True)
+        for image in images:
+            peer.anchor_targets(image.anchors, image.boxes[0], dense=True)
 
     same_rules, default, time = race(
         [partial(ours_under, rules), partial(ours_under, {}), theirs], len(calls)
@@ -125,9 +136,9 @@ def _nms(kind: str, count: int) -> Row:
             torchvision.ops.nms, torch.tensor(boxes), torch.tensor(dets[:, 4]), 0.7
         )
         rivals["powerboxes"] = partial(powerboxes.nms, boxes, scores, 0.7, 0.0)
-    ours = partial(layers.nms, dets, 0.7, inclusive=False)
+    ours = partial(ops.nms, boxes, dets[:, 4].copy(), 0.7)
     for rival in rivals.values():
         np.testing.assert_array_equal(ours(), rival())
     time, *others = race([ours, *rivals.values()])
     best, name = min(zip(others, rivals, strict=True))
-    return Row(f"layers.nms, {count:,} {kind} boxes", time, name, best, 2)
+    return Row(f"ops.nms, {count:,} {kind} boxes", time, name, best, 2)

@@ -6,16 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 import rpnprep
 from benchmarks import peers
 from benchmarks.inputs import FPN, ONE_LEVEL, Inputs
 from benchmarks.timing import Row, race
-from rpnprep.config import make_job
-from rpnprep.executor.run import run_plan
-from rpnprep.ops import Rules
-from rpnprep.ops.grids import make_grids
-from rpnprep.planner.plan import make_plan
 from rpnprep.reader import Record
 
 
@@ -25,16 +21,14 @@ def run(inputs: Inputs) -> Iterator[Row]:
     yield Row("reader, dense anchor targets", _epoch(classic, Record.anchor_targets))
 
     pyramid = _precompute(inputs.voc, inputs.scratch / "read-fpn", FPN)
-    job, variants = inputs.variants(FPN, 16)
-    peer, tensors = (
-        peers.Torchvision(job),
-        peers.as_tensors(variants, make_grids(Rules(job), variants.resized)),
-    )
-    for image, record in zip(tensors, rpnprep.open(pyramid), strict=False):
-        np.testing.assert_array_equal(record.anchor_labels(), peer.anchor_targets(image)[0])
+    reader = rpnprep.open(pyramid)
+    peer = peers.Torchvision(reader.rules)
+    images = [(torch.tensor(reader[n].anchors()), torch.tensor(reader[n].gt_boxes)) for n in range(32)]
+    for n, image in enumerate(images):
+        np.testing.assert_array_equal(reader[n].anchor_labels(), peer.anchor_targets(*image)[0])
     for name, read in ("sparse", Record.anchor_sample), ("dense", Record.anchor_targets):
         (theirs,) = race(
-            [lambda d=name == "dense": [peer.anchor_targets(each, d) for each in tensors]], len(tensors)
+            [lambda d=name == "dense": [peer.anchor_targets(*each, d) for each in images]], len(images)
         )
         yield Row(f"reader, {name} anchor targets, FPN", _epoch(pyramid, read), "torchvision", theirs, 20)
 
@@ -49,8 +43,9 @@ def run(inputs: Inputs) -> Iterator[Row]:
 
 
 def _precompute(data: Path, out: Path, settings: dict[str, Any]) -> Path:
-    where = {"data.root": str(data), "output.dir": str(out), "run.workers": 0, "run.device": "cpu"}
-    run_plan(make_plan(make_job({"rpn.source": "none"} | settings | where)))
+    rpnprep.run(
+        "voc", data=data, out=out, workers=0, device="cpu", settings={"rpn.source": "none"} | settings
+    )
     return out
 
 

@@ -7,6 +7,7 @@ import multiprocessing
 import sys
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -16,13 +17,20 @@ import torch
 from torchvision import ops
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 
+import rpnprep.ops
 from benchmarks import peers
 from benchmarks.inputs import ONE_LEVEL
-from rpnprep.config import make_job
 from rpnprep.datasets.formats.voc import VOC_CLASSES
 
 SHARD = 64
-PEER = peers.Torchvision(make_job(ONE_LEVEL))
+PEER = peers.Torchvision(rpnprep.ops.rules("torchvision", ONE_LEVEL))
+
+
+class Image(NamedTuple):
+    size: tuple[int, int]
+    anchors: torch.Tensor
+    boxes: torch.Tensor
+    labels: torch.Tensor
 
 
 @cache
@@ -30,7 +38,7 @@ def anchors_for(rows: int, cols: int) -> torch.Tensor:
     return AnchorGenerator(((128, 256, 512),), ((0.5, 1, 2),)).grid_anchors([[rows, cols]], [[16, 16]])[0]
 
 
-def load_image(file: Path, flipped: bool) -> peers.Image:
+def load_image(file: Path, flipped: bool) -> Image:
     root = ElementTree.parse(file).getroot()
     width, height = (int(root.findtext(f"size/{side}", "")) for side in ("width", "height"))
     objects = root.findall("object")
@@ -46,12 +54,12 @@ def load_image(file: Path, flipped: bool) -> peers.Image:
     size = round(height * scale), round(width * scale)
     boxes *= torch.tensor([size[1], size[0]] * 2) / torch.tensor([width, height] * 2)
     labels = torch.tensor([VOC_CLASSES.index(each.findtext("name", "")) + 1 for each in objects])
-    return peers.Image(size, anchors_for(size[0] // 16, size[1] // 16), boxes, labels)
+    return Image(size, anchors_for(size[0] // 16, size[1] // 16), boxes, labels)
 
 
 def compute_row(file: Path, flipped: bool, maps: Path) -> dict[str, object]:
     image = load_image(file, flipped)
-    labels, deltas, fg, bg = PEER.anchor_targets(image)
+    labels, deltas, fg, bg = PEER.anchor_targets(image.anchors, image.boxes)
     with np.load(maps / f"{file.stem}{'.flipped' * flipped}.npz") as archive:
         scores, shifts = (
             torch.from_numpy(archive["scores_0"]).ravel()[1::2],
@@ -62,7 +70,7 @@ def compute_row(file: Path, flipped: bool, maps: Path) -> dict[str, object]:
     boxes = ops.clip_boxes_to_image(boxes, image.size)
     large = ops.remove_small_boxes(boxes, 1e-3)
     kept = large[ops.nms(boxes[large], scores[large], 0.7)[:2000]]
-    rois, _, classes, roi_deltas = PEER.roi_targets(image, boxes[kept])
+    (rois,), _, (classes,), (roi_deltas,) = PEER.roi_targets([boxes[kept]], [image.boxes], [image.labels])
     columns = {
         "fg_index": torch.where(labels == 1)[0],
         "ignore_index": torch.where(labels == -1)[0],

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks import layers, stages
+from benchmarks import layers, online
 from benchmarks.inputs import FPN, ONE_LEVEL, Batch, Inputs, variants_of, write_voc
 from benchmarks.timing import Row
 from rpnprep.config import make_job
@@ -25,12 +25,12 @@ def run(inputs: Inputs) -> Iterator[Row]:
         replace(inputs, fpn_maps=None),
     )
     for name, settings in ("one level", ONE_LEVEL), ("FPN", FPN):
-        yield stages.time_anchor_targets(
-            crowded, f"{name}, 200 objects", settings, 2, 40 if settings is ONE_LEVEL else 200
-        )
-    yield stages.time_anchor_targets(inputs, "FPN, short side 2,400", FPN | HUGE, 2, 200)
-    yield stages.time_proposals("proposals, FPN, 200 objects", crowded.batch(FPN, 4), 15)
-    yield stages.time_proposals("proposals, FPN, short side 2,400", generated_maps.batch(FPN | HUGE, 2), 15)
+        yield online.time_anchor_targets(crowded, f"{name}, 200 objects", settings, 2, 2, None)
+    yield online.time_anchor_targets(inputs, "FPN, short side 2,400", FPN | HUGE, 2, 2, None)
+    yield online.time_proposals("proposals, FPN, 200 objects", crowded.batch(FPN, 4), 2, 15)
+    yield online.time_proposals(
+        "proposals, FPN, short side 2,400", generated_maps.batch(FPN | HUGE, 2), 2, 15
+    )
 
     name, batch = _from_the_default_rpn(inputs)
     for limits in ("TRAIN", 12_000, 2000, 25), ("TEST", 6000, 300, 6):

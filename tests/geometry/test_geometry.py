@@ -10,7 +10,7 @@ from rpnprep.errors import UsageError
 from rpnprep.geometry.variants import make_variants
 from rpnprep.ops import Rules
 from rpnprep.ops.base_anchors import base_anchors
-from rpnprep.ops.grids import count_inside, inside_mask, list_anchors, make_grids
+from rpnprep.ops.grids import count_inside, list_anchors, list_inside, make_grids
 from rpnprep.ops.ground_truth import CROWD, DIFFICULT, DONTCARE, ORDINARY
 from rpnprep.presets import preset_names
 from tests import oracle
@@ -167,4 +167,7 @@ def test_the_border_rule_as_ranges_equals_testing_each_anchor(preset, height, wi
     border = {"anchor_targets.border": "before_matching", "anchor_targets.border_margin": margin}
     job, size = make_job({"preset": preset, "anchors.scales": [2, 5]} | border), np.array([height, width])
     grids = make_grids(Rules(job), size[None])
-    assert_array_equal(inside_mask(grids, 0), oracle.passes_border(list_anchors(grids, 0), size, job))
+    anchors = list_anchors(grids, 0)
+    index, inside = list_inside(grids, 0)
+    assert_array_equal(np.sort(index), np.flatnonzero(oracle.passes_border(anchors, size, job)))
+    assert_array_equal(inside, anchors[index])

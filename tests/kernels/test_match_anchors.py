@@ -3,6 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from rpnprep.config import make_job
+from rpnprep.kernels.cpu import anchors as cpu_anchors
+from rpnprep.kernels.cpu import scratch
 from rpnprep.kernels.interface import GroundTruth
 from rpnprep.ops import Rules
 from rpnprep.ops.anchor_targets import match_anchors
@@ -56,7 +58,9 @@ def test_equals_the_full_matrix(kernels, settings):
     assert len(check(kernels, job, sizes, scenes.random_objects(rng, sizes)).fg_index)
 
 
-def test_crowds_that_mark_most_anchors(kernels):
+def test_crowds_that_mark_most_anchors(kernels, monkeypatch):
+    monkeypatch.setattr(cpu_anchors, "SPARE_ROOM", 1)  # so that the results are collected in several parts
+    monkeypatch.setattr(scratch, "MOST_KEPT", 0)
     rng, sizes = np.random.default_rng(2), np.array([[400, 500]] * 7)
     job = make_job(SMALL | {"anchor_targets.bg_threshold": 0.05})
     got = check(kernels, job, sizes, scenes.random_objects(rng, sizes, most=400))

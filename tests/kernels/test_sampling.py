@@ -9,7 +9,7 @@ from rpnprep.kernels.cpu.sample_rois import sample_rois
 from rpnprep.kernels.interface import AnchorMatches
 from rpnprep.ops import Rules
 from rpnprep.ops.anchor_targets import sample_anchors
-from rpnprep.ops.grids import inside_mask, make_grids
+from rpnprep.ops.grids import list_inside, make_grids
 from rpnprep.stages.seeds import pick_variant, variant_seeds
 from rpnprep.support.ragged import offsets_of
 
@@ -19,7 +19,7 @@ JOB = make_job()
 def anchor_sample(fg, ignored, samples=1, size=(600, 800)):
     """Samples from the same pools: the first `fg` inside anchors, and the next `ignored`."""
     grids = make_grids(Rules(JOB), np.array([size] * samples))
-    inside = np.flatnonzero(inside_mask(grids, 0)).astype(np.int32)
+    inside = np.sort(list_inside(grids, 0)[0]).astype(np.int32)
     lists = inside[:fg], inside[fg : fg + ignored]
     fg_index, ignore_index = (np.tile(own, samples) for own in lists)
     fg_offsets, ignore_offsets = (offsets_of([len(own)] * samples) for own in lists)

@@ -259,7 +259,7 @@ MAPS = Batch("torchvision", images=1)
         ),
         (lambda: ops.anchor_targets([[[0, 0, np.nan, 9]]], [SIZE], TORCHVISION), "NaN"),
         (lambda: ops.anchor_targets([BOX], [(64.5, 96)], TORCHVISION), "whole numbers"),
-        (lambda: ops.anchor_targets([BOX], [(0, 96)], TORCHVISION), "sides from 0"),
+        (lambda: ops.anchor_targets([BOX], [(0, 96)], TORCHVISION), "sides run from 1"),
         (
             lambda: ops.anchor_targets([BOX], [SIZE], TORCHVISION, canvas=(96, 64)),
             r"the images need \(64, 96\)",

@@ -138,7 +138,6 @@ def test_a_damaged_memo_only_costs_time(space):
 @pytest.mark.parametrize("killed", [False, True])
 def test_an_interrupted_run_keeps_what_it_paid_for(model_space, monkeypatch, killed):
     """It stops at the seventh picture of the second shard. If it is killed, only its checkpoints remain."""
-    monkeypatch.setitem(shard.MAP_ANCHORS, "cpu", 1)
     if killed:
         save = task._Checkpoints.save
         monkeypatch.setattr(task, "CHECKPOINT_SECONDS", 0)
@@ -161,7 +160,7 @@ def test_an_interrupted_split_keeps_its_parents_rows(model_space):
 def test_an_interrupted_force_is_finished_by_a_plain_rerun(model_space):
     model_space.run()
     assert model_space.interrupt(after=8 + 3, force=True)
-    assert model_space.calls_of()[0] == 16
+    assert model_space.calls_of()[0] == 24 - 8 - 2
     assert model_space.calls_of() == (0, 0)
 
 

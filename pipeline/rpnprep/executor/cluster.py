@@ -14,6 +14,7 @@ from rpnprep.errors import RpnprepError, UsageError
 from rpnprep.executor.local_ray import ray_folder, start_local_ray
 from rpnprep.executor.placement import MOST_PER_GPU, Placement, Resources
 
+CLIENT_TRIES = 3  # for ray://, where the head starts a server for each client, and now and then fails to
 MOST_ASKED = 1024  # workers that a run asks an autoscaler for, unless --workers says more
 
 log = logging.getLogger(__name__)
@@ -36,11 +37,15 @@ def existing_cluster(address: str) -> Iterator[None]:
     import ray
 
     def join() -> None:
-        try:
-            ray.init(address=address, **_logging_options())
-        except Exception as error:  # Ray, its client and gRPC each have their own types
-            place = address.partition("?")[0]  # a query may hold a token
-            raise UsageError(f"cannot join the Ray cluster at {place}: {error}") from error
+        for tries_left in reversed(range(CLIENT_TRIES)):
+            try:
+                ray.init(address=address, **_logging_options())
+                return
+            except Exception as error:  # Ray, its client and gRPC each have their own types
+                if not (tries_left and "Starting Ray client server failed" in str(error)):
+                    place = address.partition("?")[0]  # a query may hold a token
+                    raise UsageError(f"cannot join the Ray cluster at {place}: {error}") from error
+                ray.shutdown()
 
     with _connected(join):
         yield

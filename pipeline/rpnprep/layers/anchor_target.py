@@ -19,7 +19,7 @@ from rpnprep.ops import AnchorTargets, Rules
 from rpnprep.ops.anchor_targets import match_anchors
 from rpnprep.ops.arguments import as_sizes, batch_grids, given_truth
 from rpnprep.ops.array_kinds import AnyArray, kind_of
-from rpnprep.ops.grids import inside_mask, list_anchors
+from rpnprep.ops.grids import list_inside
 from rpnprep.ops.ground_truth import ordinary_objects
 from rpnprep.support.arrays import Array, to_host
 from rpnprep.support.ragged import whole
@@ -72,11 +72,10 @@ def anchor_target_layer(
 
 def _fill_deltas(deltas: Array, grids: Grids, boxes: Array, rules: Rules, kernels: Kernels) -> None:
     """Give every anchor inside the image the deltas to its best object, as the original does."""
-    inside = np.flatnonzero(inside_mask(grids, 0))
-    anchors = list_anchors(grids, 0).take(inside, axis=0)
+    inside, anchors = list_inside(grids, 0)
     best = kernels.match_rois(
         anchors, whole(anchors), ordinary_objects(boxes, whole(boxes)), rules.roi_rule
     ).gt
     encoded = to_host(kernels.encode(anchors, boxes.take(best, axis=0), rules.anchor_coder))
     # With each four floats as one item, NumPy scatters several times faster.
-    deltas.view(np.complex128)[inside, 0] = encoded.view(np.complex128)[:, 0]
+    deltas.view(np.complex128).ravel()[inside] = encoded.view(np.complex128).ravel()

@@ -107,7 +107,8 @@ def anchor_targets(
     given = given_truth(boxes, difficult, dontcare, len(sizes), rules)
     with kind.selected():
         matches = match_anchors(grids, given.ground_truth, rules, kind.kernels)
-    matches = matches._replace(fg_gt=given.as_given(matches.fg_gt, matches.fg_offsets))
+    if given.rows is not None:
+        matches = matches._replace(fg_gt=given.as_given(matches.fg_gt, matches.fg_offsets))
     return AnchorTargets(grids, matches, image_seeds(seed, len(sizes), "anchors"), rules, kind)
 
 

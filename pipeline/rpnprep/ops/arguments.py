@@ -78,16 +78,15 @@ def join_boxes(per_image: Sequence[AnyArray], name: str, images: int) -> tuple[A
     _check_length(parts, name, images)
     parts = [as_boxes(part, f"{name}[{image}]") for image, part in enumerate(parts)]
     offsets = np.array([0, *accumulate(map(len, parts))], np.int64)
-    return np.ascontiguousarray(
-        np.concatenate([NO_BOXES, *parts], dtype=np.float32, casting="unsafe")
-    ), offsets
+    joined = np.empty((offsets[-1], 4), np.float32)
+    return np.concatenate([NO_BOXES, *parts], out=joined, casting="unsafe"), offsets
 
 
 def join_values(per_image: Sequence[AnyArray], name: str, offsets: Array) -> Array:
     """One value for each box, concatenated."""
     _check_length(per_image, name, len(offsets) - 1)
     parts = [to_numpy(each) for each in per_image]
-    for image, (part, count) in enumerate(zip(parts, np.diff(offsets).tolist(), strict=True)):
+    for image, (part, count) in enumerate(zip(parts, (offsets[1:] - offsets[:-1]).tolist(), strict=True)):
         if part.shape != (count,):
             raise ValueError(f"{name}[{image}] has shape {part.shape}, but that image has {count} boxes")
     return np.concatenate([np.zeros(0, bool), *(part for part in parts if len(part))])
@@ -143,22 +142,24 @@ def _check_areas(boxes: Array, offsets: Array, name: str, rules: Rules) -> None:
     raise ValueError(f"{name}[{image}][{row - offsets[image]}], which is ({corners}), {fault}")
 
 
+def as_size(size: Size, name: str, least: int = 1) -> tuple[int, int]:
+    try:
+        height, width = size
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} takes (height, width) pairs, not {size!r:.60}") from None
+    if type(height) is not int or type(width) is not int:
+        height, width = (whole_numbers(side, name).item() for side in (height, width))
+    if not (least <= height <= MAX_RESIZED_SIDE and least <= width <= MAX_RESIZED_SIDE):
+        raise ValueError(
+            f"{name} has ({height}, {width}), but sides run from {least} to {MAX_RESIZED_SIDE:,}"
+        )
+    return height, width
+
+
 def as_sizes(sizes: Sequence[Size], name: str, least: int = 1) -> Array:
     """(N, 2) int64."""
-    try:
-        array = np.array(
-            [(operator.index(height), operator.index(width)) for height, width in sizes], np.int64
-        )
-    except (TypeError, ValueError):
-        array = whole_numbers(sizes, name)
-    if len(array) and array.shape[1:] != (2,):
-        raise ValueError(f"{name} has shape {array.shape}, but it takes (height, width) pairs")
-    sides = array.ravel().tolist()
-    if sides and not least <= min(sides) <= max(sides) <= MAX_RESIZED_SIDE:
-        raise ValueError(
-            f"{name} has sides from {min(sides)} to {max(sides)}, not {least} to {MAX_RESIZED_SIDE:,}"
-        )
-    return array.reshape(-1, 2)
+    listed = to_numpy(sizes).tolist() if hasattr(sizes, "ndim") else sizes
+    return np.array([as_size(size, name, least) for size in listed], np.int64).reshape(-1, 2)
 
 
 def batch_grids(
@@ -169,7 +170,7 @@ def batch_grids(
     if canvas is None:
         canvas_height, canvas_width = pad(np.array([height, width]), rules.settings.image).tolist()
     else:
-        ((canvas_height, canvas_width),) = as_sizes([canvas], "canvas").tolist()
+        canvas_height, canvas_width = as_size(canvas, "canvas")
     if height > canvas_height or width > canvas_width:
         raise ValueError(
             f"the canvas is ({canvas_height}, {canvas_width}), but the images need ({height}, {width}); "

@@ -12,6 +12,7 @@ from rpnprep.kernels.interface import Kernels
 from rpnprep.support.arrays import Array, DeviceArray, on_gpu, to_host
 
 AnyArray = Any  # a NumPy array, a CuPy array or a torch tensor; as an argument, also what NumPy can read
+NO_SWITCH = nullcontext()
 
 
 class ArrayKind(NamedTuple):
@@ -32,7 +33,7 @@ class ArrayKind(NamedTuple):
 
     def selected(self) -> AbstractContextManager[Any]:
         """Within this, CuPy works on the caller's card."""
-        return nullcontext() if self.gpu is None else self.xp.cuda.Device(self.gpu)
+        return NO_SWITCH if self.gpu is None else self.xp.cuda.Device(self.gpu)
 
     def take(self, values: AnyArray, dtype: Any = None) -> DeviceArray:
         """A caller's array as the kernels take it. It is copied only if its type or device differs."""
@@ -55,7 +56,9 @@ class ArrayKind(NamedTuple):
         """A copy of concatenated results, as one array for each image."""
         spans = pairwise(offsets.tolist())
         if self.gpu is None:  # NumPy slices faster than torch does
-            return [self.give(values[start:stop].copy()) for start, stop in spans]
+            copy = values.copy()
+            parts = [copy[start:stop] for start, stop in spans]
+            return list(map(sys.modules["torch"].from_numpy, parts)) if self.is_torch else parts
         uploaded = self.give(values)
         return [uploaded[start:stop] for start, stop in spans]
 
@@ -112,4 +115,6 @@ def from_torch(tensor: Any) -> DeviceArray:
 
 def to_numpy(values: AnyArray) -> Array:
     """For the small arguments that the host needs, such as sizes and ground truth."""
-    return from_torch(values.cpu()) if is_tensor(values) else to_host(values)
+    if type(values) is np.ndarray:
+        return values
+    return to_host(values) if not is_tensor(values) else from_torch(values if values.is_cpu else values.cpu())

@@ -13,7 +13,7 @@ import numpy as np
 from rpnprep.kernels import cpu_kernels
 from rpnprep.kernels.interface import Grids
 from rpnprep.ops.rules import Rules
-from rpnprep.presets.geometry import AnchorSettings, ImageSettings
+from rpnprep.presets.geometry import ImageSettings
 from rpnprep.support.arrays import Array
 from rpnprep.support.limits import MAX_ANCHORS
 
@@ -25,22 +25,26 @@ def pad(sizes: Array, settings: ImageSettings) -> Array:
     return -(-sizes // settings.pad_to) * settings.pad_to
 
 
-def grid_sizes(canvases: Array, settings: AnchorSettings) -> Array:
+def grid_sizes(canvases: Array, rules: Rules) -> Array:
     """(N, 2) canvas heights and widths -> (N, L, 2) rows and columns."""
-    strides = np.array(settings.strides)[:, None]
-    return (canvases[:, None] + (0 if settings.grid == "floor" else strides - 1)) // strides
+    strides = rules.grid_rule.strides[:, None]
+    return (
+        canvases[:, None] // strides
+        if rules.settings.anchors.grid == "floor"
+        else -(-canvases[:, None] // strides)
+    )
 
 
 def grid_shapes(rules: Rules, canvas: tuple[int, int]) -> list[GridShape]:
     """For each level."""
-    cells = grid_sizes(np.array([canvas]), rules.settings.anchors)[0].tolist()
+    cells = grid_sizes(np.array([canvas]), rules)[0].tolist()
     per_cell = np.diff(rules.grid_rule.levels).tolist()
     return [(rows, cols, shapes) for (rows, cols), shapes in zip(cells, per_cell, strict=True)]
 
 
 def count_anchors(rules: Rules, sizes: Array) -> Array:
     """For (N, 2) image sizes, each on its own canvas."""
-    cells = grid_sizes(pad(sizes, rules.settings.image), rules.settings.anchors)
+    cells = grid_sizes(pad(sizes, rules.settings.image), rules)
     return cells.prod(axis=2) @ np.diff(rules.grid_rule.levels)
 
 
@@ -52,11 +56,8 @@ def make_grids(
     `feature_sizes` is the (L, 2) rows and columns of a network whose grids do not follow `anchors.grid`.
     """
     sizes = np.array(sizes, np.int64, order="C")
-    canvases = pad(sizes, rules.settings.image) if canvas is None else np.full(sizes.shape, canvas, np.int64)
-    if feature_sizes is None:
-        cells = grid_sizes(canvases, rules.settings.anchors)
-    else:
-        cells = np.full((len(sizes), *feature_sizes.shape), feature_sizes, np.int64)
+    canvases = pad(sizes, rules.settings.image) if canvas is None else np.array([canvas], np.int64)
+    cells = grid_sizes(canvases, rules) if feature_sizes is None else feature_sizes[None]
     grids, most = cpu_kernels().lay_grids(rules.grid_rule, sizes, canvases, cells)
     if most > MAX_ANCHORS:
         raise ValueError(f"an image would have {most:,} anchors; the limit is {MAX_ANCHORS:,}")
@@ -75,9 +76,9 @@ def list_anchors(grids: Grids, image: int) -> Array:
     return cpu_kernels().list_anchors(grids, image)
 
 
-def inside_mask(grids: Grids, image: int) -> Array:
-    """(K,) whether each anchor of one image passes the border and padding rules."""
-    return cpu_kernels().border_labels(grids, image) == 0
+def list_inside(grids: Grids, image: int) -> tuple[Array, Array]:
+    """The indices and boxes of an image's anchors that pass the border and padding rules, unordered."""
+    return cpu_kernels().list_inside(grids, image)
 
 
 def count_inside(grids: Grids) -> Array:

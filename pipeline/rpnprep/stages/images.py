@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from rpnprep.config import Job
 from rpnprep.geometry.variants import Variants
+from rpnprep.ops import Rules
 from rpnprep.ops.grids import grid_sizes, pad
 from rpnprep.store.columns import BOX, ListColumn, key_columns, split_columns, to_table
 from rpnprep.support.ragged import offsets_of
@@ -12,7 +13,7 @@ from rpnprep.support.ragged import offsets_of
 def images_table(variants: Variants, job: Job) -> pa.Table:
     records, objects = [variants.records[index] for index in variants.record.tolist()], variants.ground_truth
     padded = pad(variants.resized, job.image)
-    cells, levels = grid_sizes(padded, job.anchors), offsets_of([len(job.anchors.strides)] * len(variants))
+    cells, levels = grid_sizes(padded, Rules(job)), offsets_of([len(job.anchors.strides)] * len(variants))
     every_origin = [origin for record in variants.records for origin in record.origins]
     origins = [every_origin[place] for place in variants.source.tolist()]
     columns = {

@@ -20,7 +20,7 @@ def whole(values: Array) -> Array:
 
 def owners(offsets: Array) -> Array:
     """The image that owns each value."""
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    return np.arange(len(offsets) - 1).repeat(offsets[1:] - offsets[:-1])
 
 
 def take(offsets: Array, images: Array) -> tuple[Array, Array]:
@@ -32,5 +32,5 @@ def take(offsets: Array, images: Array) -> tuple[Array, Array]:
 
 def select(offsets: Array, mask: Array) -> tuple[Array, Array]:
     """Where the masked values are, and the offsets that they have once gathered."""
-    positions = np.flatnonzero(mask)
-    return positions, np.searchsorted(positions, offsets)
+    positions = mask.nonzero()[0]
+    return positions, positions.searchsorted(offsets)

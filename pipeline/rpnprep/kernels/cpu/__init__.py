@@ -28,6 +28,7 @@ class CpuKernels:
     first_bad_box = staticmethod(boxes.first_bad_box)
     lay_grids = staticmethod(grids.lay_grids)
     list_anchors = staticmethod(grids.list_anchors)
+    list_inside = staticmethod(grids.list_inside)
     border_labels = staticmethod(grids.border_labels)
     sampled_deltas = staticmethod(sample_anchors.sampled_deltas)
     sample_anchors = staticmethod(sample_anchors.sample_anchors)

@@ -1,23 +1,23 @@
-"""Label anchors without an anchors x objects matrix.
+"""Label anchors by the rule in `ops/anchor_targets.py`, without an anchors x objects matrix.
 
 Each object visits only the anchors that can reach the background threshold or its own best IoU, and
-leaves marks on them. One pass over the marked anchors, in index order, then turns marks into labels.
-Unmarked anchors are background.
+leaves marks on them (`_visit`). One pass over the marked anchors, in index order, then turns marks into
+labels (`_label`). Unmarked anchors are background.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from rpnprep.kernels.cpu.boxes import ZERO, Box, area, intersection, iou, length, load, store
+from rpnprep.kernels.cpu.boxes import ZERO, Box, area, flat_boxes, intersection, iou, length, load, store
 from rpnprep.kernels.cpu.coder import encode_box
+from rpnprep.kernels.cpu.scratch import PerThread
 from rpnprep.kernels.cpu.windows import anchor_at, axes, index_at, needed_area, sure_iou, window
 from rpnprep.kernels.interface import AnchorMatches, AnchorRule, Coder, Grids, GroundTruth
 from rpnprep.kernels.jit import add, as_int, bit_set, inline, kernel, lowest_bit, unsigned
 from rpnprep.support.arrays import Array, Real
 
-USUAL_MARKS = 3072  # room for this many listed anchors an image is set aside; more takes another call
-MOST_ROOM = 4 << 20
+SPARE_ROOM = 1 << 18  # for listed anchors, beyond one image's worst case; more takes another call
 
 STRONG = 1  # at least the foreground threshold with some object
 CLAIMED = 2  # tied for some object's best
@@ -165,10 +165,11 @@ def _label(
     marks: Marks,
     out: AnchorMatches,
     ends: tuple[int, int],
+    anchors: int,
 ) -> tuple[int, int]:
     """Append one image's foreground and ignored anchors to `out` at `ends`, and clear the marks."""
     fg, ignored = ends
-    for word in range(len(marks.touched)):
+    for word in range(anchors // 64 + 1):
         near, touched = marks.near[word], marks.touched[word]
         if not near | touched:
             continue
@@ -211,64 +212,65 @@ def _match(
     out: AnchorMatches,
 ) -> tuple[int, int, int]:
     """Match images from `start` while `out` surely has room. Returns the next image and the room used."""
-    image, ends = start, (as_int(0), as_int(0))
-    while image < len(grids.planes) and max(ends[0], ends[1]) + len(marks.flags) < len(out.fg_index):
-        planes, first, last = (
-            grids.planes[image],
-            ground_truth.offsets[image],
-            ground_truth.offsets[image + 1],
-        )
+    boxes, difficult, offsets, dontcare, dontcare_offsets = ground_truth
+    image = start
+    ends = as_int(0), as_int(0)
+    while image < len(grids.planes) and max(ends[0], ends[1]) + grids.num_anchors[image] < len(out.fg_index):
+        planes = grids.planes[image]
+        first, last = offsets[image], offsets[image + 1]
         for gt in range(first, last):
-            mask, box = rule.ignore_difficult and ground_truth.difficult[gt], load(ground_truth.boxes, gt)
-            out.gt_best_iou[gt] = _visit(grids.base, planes, box, gt - first, mask, rule, marks)
-        for dontcare in range(ground_truth.dontcare_offsets[image], ground_truth.dontcare_offsets[image + 1]):
-            _cover(grids.base, planes, load(ground_truth.dontcare, dontcare), rule, marks)
+            mask = rule.ignore_difficult and difficult[gt]
+            out.gt_best_iou[gt] = _visit(grids.base, planes, load(boxes, gt), gt - first, mask, rule, marks)
+        for each in range(dontcare_offsets[image], dontcare_offsets[image + 1]):
+            _cover(grids.base, planes, load(dontcare, each), rule, marks)
+        own = boxes[4 * first : 4 * last]
         ends = _label(
-            grids.base, planes, ground_truth.boxes[4 * first : 4 * last], rule, coder, marks, out, ends
+            grids.base, planes, own, rule, coder, marks, out, ends, as_int(grids.num_anchors[image])
         )
         image += 1
         out.fg_offsets[image], out.ignore_offsets[image] = ends
     return image, ends[0], ends[1]
 
 
+def _working_arrays(anchors: int, real: Real) -> tuple[Marks, list[Array]]:
+    """The marks, and room for the five lists of `AnchorMatches`. Only pages that get written take memory."""
+    near, touched = bit_set(anchors, 2)
+    best_iou, cover = np.empty((2, anchors), real)
+    best_gt, claimer, ties = np.empty((3, anchors), np.int32)
+    columns = np.empty((2, anchors), real)
+    marks = Marks(
+        near, touched, np.zeros(anchors, np.uint8), best_iou, best_gt, claimer, cover, ties, columns
+    )
+    room = anchors + SPARE_ROOM
+    fg_index, fg_gt, ignore_index = np.empty((3, room), np.int32)
+    return marks, [fg_index, fg_gt, np.empty(room, np.float32), np.empty(4 * room, np.float32), ignore_index]
+
+
+WORKING_ARRAYS = PerThread(_working_arrays)
+
+
 def match_anchors(grids: Grids, ground_truth: GroundTruth, rule: AnchorRule, coder: Coder) -> AnchorMatches:
-    images, most = len(grids.planes), int(grids.num_anchors.max(initial=0))
-    # Of the arrays made empty here, only the pages that get written are ever backed by memory.
-    sets, reals, ints = (
-        bit_set(most, 2),
-        np.empty((2, most), rule.offset.dtype),
-        np.empty((3, most), np.int32),
+    images = len(grids.planes)
+    marks, (index, gt, iou, deltas, ignore_index) = WORKING_ARRAYS.get(
+        max(grids.num_anchors.tolist(), default=0), type(rule.offset)
     )
-    flags, columns = np.zeros(most, np.uint8), np.empty((2, most), rule.offset.dtype)
-    marks = Marks(sets[0], sets[1], flags, reals[0], ints[0], ints[1], reals[1], ints[2], columns)
-    offsets, gt_best_iou = np.zeros((2, images + 1), np.int64), np.empty(len(ground_truth.boxes), np.float32)
-    grids = Grids(grids.base.ravel(), *grids[1:])
-    ground_truth = GroundTruth(
-        ground_truth.boxes.ravel(),
-        *ground_truth[1:3],
-        ground_truth.dontcare.ravel(),
-        ground_truth.dontcare_offsets,
-    )
+    fg_offsets = np.zeros(images + 1, np.int64)
+    ignore_offsets = fg_offsets.copy()
+    gt_best_iou = np.empty(len(ground_truth.boxes), np.float32)
+    out = AnchorMatches(index, gt, iou, deltas, fg_offsets, ignore_index, ignore_offsets, gt_best_iou)
+    flat = Grids(grids.base.ravel(), *grids[1:]), flat_boxes(ground_truth)
 
     start = 0
     parts: list[tuple[Array, ...]] = []
     while start < images or not parts:
-        room = most + min(USUAL_MARKS * (images - start), MOST_ROOM) + 1
-        lists, ious, deltas = (
-            np.empty((3, room), np.int32),
-            np.empty(room, np.float32),
-            np.empty((room, 4), np.float32),
-        )
-        out = AnchorMatches(
-            lists[0], lists[1], ious, deltas.ravel(), offsets[0], lists[2], offsets[1], gt_best_iou
-        )
-        stop, fg, ignored = _match(start, grids, ground_truth, rule, coder, marks, out)
+        stop, fg, ignored = _match(start, *flat, rule, coder, marks, out)
         if start:
-            offsets[:, start + 1 : stop + 1] += offsets[:, start, None]
-        parts.append((lists[0, :fg], lists[1, :fg], ious[:fg], deltas[:fg], lists[2, :ignored]))
+            for offsets in fg_offsets, ignore_offsets:
+                offsets[start + 1 : stop + 1] += offsets[start]
+        used = index[:fg], gt[:fg], iou[:fg], deltas[: 4 * fg].reshape(fg, 4), ignore_index[:ignored]
+        parts.append(tuple([each.copy() for each in used]))
         start = stop
-    joined = parts[0] if len(parts) == 1 else [np.concatenate(each) for each in zip(*parts, strict=True)]
-    fg_index, fg_gt, fg_iou, fg_deltas, ignore_index = joined
-    return AnchorMatches(
-        fg_index, fg_gt, fg_iou, fg_deltas, offsets[0], ignore_index, offsets[1], gt_best_iou
+    index, gt, iou, deltas, ignore_index = (
+        parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
     )
+    return AnchorMatches(index, gt, iou, deltas, fg_offsets, ignore_index, ignore_offsets, gt_best_iou)

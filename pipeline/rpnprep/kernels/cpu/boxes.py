@@ -2,11 +2,18 @@
 
 import numpy as np
 
+from rpnprep.kernels.interface import GroundTruth
 from rpnprep.kernels.jit import inline, kernel, unsigned
 from rpnprep.support.arrays import Array, Real
 
 Box = tuple[Real, Real, Real, Real]
 ZERO = np.float32(0)  # a bare 0 would widen float32 arithmetic
+
+
+def flat_boxes(ground_truth: GroundTruth) -> GroundTruth:
+    """As `load` takes them."""
+    boxes, difficult, offsets, dontcare, dontcare_offsets = ground_truth
+    return GroundTruth(boxes.ravel(), difficult, offsets, dontcare.ravel(), dontcare_offsets)
 
 
 @inline

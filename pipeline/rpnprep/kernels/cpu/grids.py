@@ -37,10 +37,12 @@ def _lay_axis(
 def _lay(rule: GridRule, sizes: Array, canvases: Array, cells: Array, planes: Array, counts: Array) -> int:
     most = 0
     for image in range(len(sizes)):
+        canvas = canvases[image % len(canvases)]
+        own_cells = cells[image % len(cells)]
         count = 0
         for level in range(len(rule.strides)):
             first, stop = rule.levels[level], rule.levels[level + 1]
-            rows, cols = cells[image, level, 0], cells[image, level, 1]
+            rows, cols = own_cells[level, 0], own_cells[level, 1]
             stride = rule.strides[level]
             for shape in range(first, stop):
                 plane = planes[image, shape]
@@ -48,8 +50,8 @@ def _lay(rule: GridRule, sizes: Array, canvases: Array, cells: Array, planes: Ar
                 plane.first = count + shape - first
                 plane.per_cell = stop - first
                 plane.rows, plane.cols = rows, cols
-                down = _lay_axis(rule, stride, sizes[image, 0], canvases[image, 0], rows, box[1], box[3])
-                across = _lay_axis(rule, stride, sizes[image, 1], canvases[image, 1], cols, box[0], box[2])
+                down = _lay_axis(rule, stride, sizes[image, 0], canvas[0], rows, box[1], box[3])
+                across = _lay_axis(rule, stride, sizes[image, 1], canvas[1], cols, box[0], box[2])
                 plane.step_y, plane.own_rows, plane.row0, plane.row1 = down
                 plane.step_x, plane.own_cols, plane.col0, plane.col1 = across
             count += rows * cols * (stop - first)
@@ -61,6 +63,7 @@ def _lay(rule: GridRule, sizes: Array, canvases: Array, cells: Array, planes: Ar
 def lay_grids(rule: GridRule, sizes: Array, canvases: Array, cells: Array) -> tuple[Grids, int]:
     """From int64 (N, 2) sizes, (N, 2) canvases and (N, L, 2) grid sizes, all with height before width.
 
+    A single row of canvases or grid sizes serves every image.
     Also returns the most anchors of any image. The grids are valid only if that fits an int32.
     """
     planes = np.empty((len(sizes), len(rule.base)), PLANE)
@@ -82,6 +85,27 @@ def list_anchors(grids: Grids, image: int) -> Array:
     anchors = np.empty((grids.num_anchors[image], 4), np.float32)
     _list(grids.base.ravel(), grids.planes[image], anchors.ravel())
     return anchors
+
+
+@kernel
+def _list_inside(base: Array, planes: Array, index: Array, out: Array) -> int:
+    count = 0
+    for shape in range(len(planes)):
+        plane = planes[shape]
+        for row in range(plane.row0, plane.row1):
+            for col in range(plane.col0, plane.col1):
+                index[unsigned(count)] = index_at(plane, row, col)
+                store(out, count, anchor_at(load(base, shape), plane, row, col))
+                count += 1
+    return count
+
+
+def list_inside(grids: Grids, image: int) -> tuple[Array, Array]:
+    """The indices and boxes of the anchors that pass the border and padding rules, plane by plane."""
+    index = np.empty(grids.num_anchors[image], np.int64)
+    anchors = np.empty((len(index), 4), np.float32)
+    count = _list_inside(grids.base.ravel(), grids.planes[image], index, anchors.ravel())
+    return index[:count], anchors[:count]
 
 
 @kernel

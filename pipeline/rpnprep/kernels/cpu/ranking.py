@@ -1,4 +1,8 @@
-"""Order by descending score, and equal scores by position, as a sort of integers."""
+"""Order by descending score, and equal scores by position, as a sort of integers.
+
+On 12,000 scores this radix sort is 1.7 to 6 times as fast as `np.sort` of the same keys, depending on which
+vector instructions NumPy picks. The difference is up to a third of a proposal call.
+"""
 
 import numpy as np
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rpnprep.kernels.cpu.boxes import ZERO, area, intersection, iou, load
+from rpnprep.kernels.cpu.boxes import ZERO, area, flat_boxes, intersection, iou, load
 from rpnprep.kernels.interface import BACKGROUND, FOREGROUND, IGNORED, GroundTruth, RoiMatches, RoiRule
 from rpnprep.kernels.jit import kernel
 from rpnprep.support.arrays import Array
@@ -64,11 +64,5 @@ def match_rois(boxes: Array, offsets: Array, ground_truth: GroundTruth, rule: Ro
         np.empty(count, np.int8), np.empty(count, np.int32), np.empty(count, np.float32), gt_best_iou
     )
     best, cover = np.empty((2, (offsets[1:] - offsets[:-1]).max(initial=0)), rule.offset.dtype)
-    flat = GroundTruth(
-        ground_truth.boxes.ravel(),
-        *ground_truth[1:3],
-        ground_truth.dontcare.ravel(),
-        ground_truth.dontcare_offsets,
-    )
-    _match(boxes.ravel(), offsets, flat, rule, best, cover, out)
+    _match(boxes.ravel(), offsets, flat_boxes(ground_truth), rule, best, cover, out)
     return out

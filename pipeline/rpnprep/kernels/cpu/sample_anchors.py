@@ -4,10 +4,13 @@ import numpy as np
 
 from rpnprep.kernels.cpu.boxes import load, store
 from rpnprep.kernels.cpu.random import below, choose
+from rpnprep.kernels.cpu.scratch import PerThread
 from rpnprep.kernels.cpu.windows import index_at
 from rpnprep.kernels.interface import AnchorMatches, AnchorSample, Grids
 from rpnprep.kernels.jit import add, as_int, bit_set, has, inline, kernel, lowest_bit, unsigned
 from rpnprep.support.arrays import Array
+
+BIT_SETS = PerThread(lambda anchors: bit_set(anchors, 3))
 
 
 @inline
@@ -25,6 +28,7 @@ def _nth_inside(planes: Array, starts: Array, rank: int) -> int:
 @kernel
 def _sample(
     grid: Array,
+    num_anchors: Array,
     matches: AnchorMatches,
     seeds: Array,
     size: int,
@@ -66,14 +70,15 @@ def _sample(
                 add(sampled, index)
                 missing -= 1
 
-        for word in range(len(sampled)):
+        words = num_anchors[image] // 64 + 1
+        for word in range(words):
             bits = sampled[word]
             while bits:
                 index = 64 * word + lowest_bit(bits)
                 bits &= bits - 1
                 out.indices[unsigned(count)], out.labels[unsigned(count)] = index, has(listed, index)
                 count += 1
-        for word in range(len(sampled)):
+        for word in range(words):
             listed[word] = sampled[word] = 0
         out.offsets[image + 1] = count
 
@@ -84,7 +89,15 @@ def sample_anchors(grids: Grids, matches: AnchorMatches, seeds: Array, size: int
     room = len(seeds) * min(size, most)
     out = AnchorSample(np.empty(room, np.int32), np.empty(room, np.int8), np.zeros(len(seeds) + 1, np.int64))
     _sample(
-        grids.planes, matches, seeds, size, quota, bit_set(most, 3), np.empty(len(grids.base), np.int64), out
+        grids.planes,
+        grids.num_anchors,
+        matches,
+        seeds,
+        size,
+        quota,
+        BIT_SETS.get(most),
+        np.empty(len(grids.base), np.int64),
+        out,
     )
     count = out.offsets[-1]
     return AnchorSample(out.indices[:count], out.labels[:count], out.offsets)
