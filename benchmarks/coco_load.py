@@ -29,12 +29,12 @@ GroundTruth = Iterable[tuple[str, str, list[float]]]  # image id, class name, co
 
 def generate(root: Path, images: int, objects: int) -> None:
     """As in train2017: 80 classes, 1% crowds in run lengths, and objects that are not grouped by image."""
-    draw = random.Random(0)
+    rng = random.Random(0)
     outlines = [
-        json.dumps([[round(draw.uniform(0, HEIGHT), 2) for _ in range(2 * draw.randint(6, 45))]])
+        json.dumps([[round(rng.uniform(0, HEIGHT), 2) for _ in range(2 * rng.randint(6, 45))]])
         for _ in range(1000)
     ]
-    crowd = json.dumps({"counts": [draw.randrange(HEIGHT) for _ in range(600)], "size": [HEIGHT, WIDTH]})
+    crowd = json.dumps({"counts": [rng.randrange(HEIGHT) for _ in range(600)], "size": [HEIGHT, WIDTH]})
     pictures = [
         {
             "license": 3,
@@ -53,17 +53,17 @@ def generate(root: Path, images: int, objects: int) -> None:
     with open(root / FILE, "w", encoding="utf-8") as file:
         file.write(f'{{"images": {json.dumps(pictures)}, "annotations": [')
         for number in range(objects):
-            is_crowd = draw.random() < 0.01
-            box = [round(draw.uniform(1, side / 2), 2) for side in (WIDTH, HEIGHT, WIDTH, HEIGHT)]
+            is_crowd = rng.random() < 0.01
+            box = [round(rng.uniform(1, side / 2), 2) for side in (WIDTH, HEIGHT, WIDTH, HEIGHT)]
             fields = {
                 "area": box[2] * box[3] / 2,
                 "iscrowd": int(is_crowd),
-                "image_id": draw.randrange(images),
+                "image_id": rng.randrange(images),
                 "bbox": box,
-                "category_id": draw.randint(1, 80),
+                "category_id": rng.randint(1, 80),
                 "id": number,
             }
-            outline = crowd if is_crowd else draw.choice(outlines)
+            outline = crowd if is_crowd else rng.choice(outlines)
             file.write(f'{"," * (number > 0)}{{"segmentation": {outline}, {json.dumps(fields)[1:]}')
         file.write(f'], "categories": {json.dumps(categories)}}}')
 
@@ -116,10 +116,8 @@ def run(inputs: "Inputs") -> Iterator[Row]:
     commands = ([sys.executable, "-m", "benchmarks.coco_load", loader, str(root)] for loader in LOADERS)
     ours, theirs = (json.loads(subprocess.check_output(command)) for command in commands)
     assert ours["checksum"] == theirs["checksum"]
-    work, peer = (
-        f"load COCO, train2017's size, in {ours['peak']:.0f} MB",
-        f"pycocotools, {theirs['peak']:.0f} MB",
-    )
+    work = f"load COCO, train2017's size, in {ours['peak']:.0f} MB"
+    peer = f"pycocotools, {theirs['peak']:.0f} MB"
     yield Row(work, ours["load"], peer, theirs["load"], 3)
     yield Row("and then visit every box, which we also check", ours["walk"], "pycocotools", theirs["walk"])
 

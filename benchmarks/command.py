@@ -42,7 +42,8 @@ def fresh(
 
 
 def run(inputs: Inputs) -> Iterator[Row]:
-    out, anchors = inputs.scratch / "command", ["--data", inputs.voc, "--rpn", "none"]
+    out = inputs.scratch / "command"
+    anchors = ["--data", inputs.voc, "--rpn", "none"]
     yield Row("rpnprep --help", statistics.median(timed([*RPNPREP, "--help"])[0] for _ in range(5)))
     runs = sorted((fresh(out, *anchors) for _ in range(3)), key=lambda pair: pair[0])
     yield from _with_stages(f"anchors only, {runs[1][1]['tables']['images']['rows']:,} rows", *runs[1])

@@ -36,7 +36,7 @@ def from_builtin(inputs: Inputs, images: int, device: str) -> Iterator[Row]:
 
 
 def from_a_model(inputs: Inputs, images: int, device: str) -> Row:
-    """Seeded random weights, on drawn pictures."""
+    """Seeded random weights, on generated pictures."""
     data, weights = inputs.scratch / "drawn", inputs.scratch / "weights.pt"
     draw_sample(data, "voc", count=images)
     torch.manual_seed(0)

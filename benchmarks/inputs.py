@@ -68,14 +68,13 @@ class Inputs:
 
     def batch(self, settings: dict[str, Any], images: int) -> Batch:
         job = make_job(settings | {"data.root": str(self.voc), "image.flip": False})
-        folder, entries = (
-            self.maps if len(job.anchors.strides) == 1 else self.fpn_maps,
-            open_dataset(job.data).entries,
-        )
+        folder = self.maps if len(job.anchors.strides) == 1 else self.fpn_maps
+        entries = open_dataset(job.data).entries
         if folder:
             entries = [entry for entry in entries if (folder / f"{entry.image_id}.npz").exists()]
         variants = variants_of(job, entries[:images])
-        grids, rng = make_grids(Rules(job), variants.resized), np.random.default_rng(0)
+        grids = make_grids(Rules(job), variants.resized)
+        rng = np.random.default_rng(0)
         outputs = [
             _load(folder / f"{key[0]}.npz") if folder else imitate_rpn(job, variants, grids, n, rng)
             for n, key in enumerate(variants.keys)
@@ -105,7 +104,8 @@ class Inputs:
 
     def linked(self, images: int) -> tuple[Path, Path]:
         """Likewise for a long job, with links in place of copies so as not to fill the disk."""
-        root, originals = self.scratch / f"linked-{images}", min(images, 32)
+        root = self.scratch / f"linked-{images}"
+        originals = min(images, 32)
         if not root.exists():
             data, maps = self.with_maps(originals)
             for source, folder, suffix in (
@@ -119,8 +119,9 @@ class Inputs:
         return root, root / "maps"
 
     def with_pictures(self, images: int) -> Path:
-        """A VOC folder with up to 100 pictures, the data set's or else drawn ones, under `images` names."""
-        root, source = self.scratch / f"pictures-{images}", self.voc
+        """A VOC folder with up to 100 pictures, the data set's or generated ones, under `images` names."""
+        root = self.scratch / f"pictures-{images}"
+        source = self.voc
         if not any(source.glob("JPEGImages/*.jpg")):
             source = self.scratch / "drawn-pictures"
             if not source.exists():
@@ -141,7 +142,8 @@ def _classes(job: Job) -> tuple[str, ...]:
 
 
 def variants_of(job: Job, entries: list[Entry]) -> Variants:
-    checker, root = AnnotationChecker(job, _classes(job)), open_dataset(job.data).root
+    checker = AnnotationChecker(job, _classes(job))
+    root = open_dataset(job.data).root
     records = (checker.check(read_image_files(root, entry))[0] for entry in entries)
     return make_variants([record for record in records if record], job)[0]
 
@@ -153,7 +155,7 @@ def _load(file: Path) -> Outputs:
 
 
 def write_voc(root: Path, images: int, objects: int | None = None) -> None:
-    """Annotations with about VOC 2007's image sizes, object sizes and, unless given, objects an image."""
+    """Annotations with about VOC 2007's image sizes, object sizes and, unless given, objects per image."""
     rng = np.random.default_rng(0)
     (root / "Annotations").mkdir(parents=True)
     for image in range(images):
@@ -187,7 +189,8 @@ def imitate_rpn(job: Job, variants: Variants, grids: Grids, image: int, rng: np.
     ranks = (iou + rng.normal(0, 0.1, len(anchors))).argsort().argsort()
     scores = ((ranks + 0.5) / len(ranks)).astype(np.float32)
 
-    outputs, start = [], 0
+    outputs = []
+    start = 0
     for rows, cols, per_cell in level_shapes(grids, image):
         own = slice(start, start := start + rows * cols * per_cell)
         level = (

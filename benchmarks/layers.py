@@ -76,7 +76,8 @@ def time_proposal_layer(batch: Batch, mode: str, before: int, after: int, target
     """The whole layer, beside lsnms's NMS alone on boxes that are already decoded, filtered and cut."""
     calls, candidates = [], []
     for n, ((scores, deltas),) in enumerate(batch.outputs):
-        size, scale = batch.variants.resized[n], batch.variants.scale[n]
+        size = batch.variants.resized[n]
+        scale = batch.variants.scale[n]
         calls.append((scores, deltas, np.float32([[*size, scale]]), mode))
         boxes = layers.clip_boxes(
             layers.bbox_transform_inv(list_anchors(batch.grids, n), deltas.reshape(-1, 4)), size
@@ -115,7 +116,8 @@ def _check_kept(ours: Array, theirs: Array) -> None:
 
 def scattered_boxes(kind: str, count: int) -> Array:
     """(count, 5) boxes and distinct scores: in clusters of about 50, or apart so that they barely overlap."""
-    rng, places = np.random.default_rng(count), count // 50 if kind == "clustered" else count
+    rng = np.random.default_rng(count)
+    places = count // 50 if kind == "clustered" else count
     sides = rng.uniform(20, 100, (places, 2))
     centers = rng.uniform(0, 120 * places**0.5, (places, 2)) + 200
     own = rng.integers(places, size=count) if kind == "clustered" else np.arange(count)
@@ -126,7 +128,9 @@ def scattered_boxes(kind: str, count: int) -> Array:
 
 def _nms(kind: str, count: int) -> Row:
     dets = scattered_boxes(kind, count)
-    boxes, wide, scores = dets[:, :4].copy(), dets[:, :4].astype(np.float64), dets[:, 4].astype(np.float64)
+    boxes = dets[:, :4].copy()
+    wide = dets[:, :4].astype(np.float64)
+    scores = dets[:, 4].astype(np.float64)
     rivals = {
         "lsnms": partial(lsnms.nms, wide, scores, 0.7, 0.0),
         "powerboxes, R-tree": partial(powerboxes.rtree_nms, boxes, scores, 0.7, 0.0),

@@ -1,4 +1,4 @@
-"""The reader on one core: shuffled, with a fresh draw, from a newly opened output."""
+"""The reader on one core: shuffled, with a fresh sample, from a newly opened output."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path

@@ -43,7 +43,8 @@ def race(works: Sequence[Work], items: int = 1, rounds: int = 15, least: float =
     samples: list[list[float]] = [[] for _ in works]
     for _ in range(rounds):
         for work, own in zip(works, samples, strict=True):
-            calls, started = 0, time.perf_counter()
+            calls = 0
+            started = time.perf_counter()
             while (elapsed := time.perf_counter() - started) < least or not calls:
                 work()
                 calls += 1

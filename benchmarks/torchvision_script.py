@@ -61,10 +61,8 @@ def compute_row(file: Path, flipped: bool, maps: Path) -> dict[str, object]:
     image = load_image(file, flipped)
     labels, deltas, fg, bg = PEER.anchor_targets(image.anchors, image.boxes)
     with np.load(maps / f"{file.stem}{'.flipped' * flipped}.npz") as archive:
-        scores, shifts = (
-            torch.from_numpy(archive["scores_0"]).ravel()[1::2],
-            torch.from_numpy(archive["deltas_0"]),
-        )
+        scores = torch.from_numpy(archive["scores_0"]).ravel()[1::2]
+        shifts = torch.from_numpy(archive["deltas_0"])
     scores, best = scores.topk(min(12_000, len(scores)))
     boxes = PEER.rpn.box_coder.decode_single(shifts.view(-1, 4)[best], image.anchors[best])
     boxes = ops.clip_boxes_to_image(boxes, image.size)

@@ -20,10 +20,8 @@ HUGE = {"image.short_sides": 2400, "image.max_side": 4000}
 
 def run(inputs: Inputs) -> Iterator[Row]:
     write_voc(inputs.scratch / "crowded", 16, objects=200)
-    crowded, generated_maps = (
-        Inputs(inputs.scratch, inputs.scratch / "crowded"),
-        replace(inputs, fpn_maps=None),
-    )
+    crowded = Inputs(inputs.scratch, inputs.scratch / "crowded")
+    generated_maps = replace(inputs, fpn_maps=None)
     for name, settings in ("one level", ONE_LEVEL), ("FPN", FPN):
         yield online.time_anchor_targets(crowded, f"{name}, 200 objects", settings, 2, 2, None)
     yield online.time_anchor_targets(inputs, "FPN, short side 2,400", FPN | HUGE, 2, 2, None)
@@ -46,11 +44,13 @@ def _from_the_default_rpn(inputs: Inputs) -> tuple[str, Batch]:
     dataset = open_dataset(job.data)
     source = resolve_rpn(job, dataset).source
     variants = variants_of(job, [entry for entry in dataset.entries if entry.picture][-16:])
-    grids, outputs = make_grids(Rules(job), variants.resized), []
+    grids = make_grids(Rules(job), variants.resized)
+    outputs = []
     for n, (record, size) in enumerate(
         zip(variants.records, map(tuple, variants.resized.tolist()), strict=True)
     ):
-        content, shapes = (dataset.root / record.file).read_bytes(), level_shapes(grids, n)
+        content = (dataset.root / record.file).read_bytes()
+        shapes = level_shapes(grids, n)
         ((maps,),) = source.maps([Request(content, record.orientation, False, size, size, shapes)], "cpu")
         pair = np.stack([1 - maps.scores, maps.scores], axis=2), maps.deltas
         outputs.append([tuple(np.ascontiguousarray(each).reshape(1, *shapes[0][:2], -1) for each in pair)])

@@ -15,13 +15,15 @@ class Maps(nn.Module):
 
     def __init__(self, network: Rpn, job: Job) -> None:
         super().__init__()
-        self.network, self.job = network, job
+        self.network = network
+        self.job = job
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         scores, deltas = self.network(self.network.backbone(pictures))
         if self.job.anchors.grid == "floor":
             rows, columns = (side // STRIDE for side in pictures.shape[2:])
-            scores, deltas = scores[:, :, :rows, :columns], deltas[:, :, :rows, :columns]
+            scores = scores[:, :, :rows, :columns]
+            deltas = deltas[:, :, :rows, :columns]
         if self.job.rpn.scores != "logits":
             classes = torch.sigmoid(-scores), torch.sigmoid(scores)
             scores = torch.stack(classes, 2 if self.job.rpn.scores == "pairs" else 1).flatten(1, 2)

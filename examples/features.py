@@ -24,7 +24,7 @@ def picture(record: Record) -> Tensor:
 
 
 class Extractor:
-    """Runs a backbone. A frozen one runs once a variant, and its features wait in a temporary folder."""
+    """Runs a backbone. A frozen one runs once per variant, and its features wait in a temporary folder."""
 
     def __init__(self, backbone: nn.Module) -> None:
         self._backbone = backbone

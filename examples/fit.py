@@ -12,7 +12,7 @@ LEARNING_RATE = 2e-3
 
 
 def fit(network: nn.Module, loss_of: Callable[[Record], Tensor | None], reader: Reader, epochs: int) -> None:
-    """One picture a step. Each epoch draws its own flip, scale and sample of targets for every image.
+    """One picture per step. Each epoch has its own flip, scale and sample of targets for every image.
 
     A record whose loss is None is passed over.
     """
@@ -22,7 +22,8 @@ def fit(network: nn.Module, loss_of: Callable[[Record], Tensor | None], reader: 
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, LEARNING_RATE, steps, pct_start=0.1)
     network.train()
     for epoch in range(epochs):
-        records, losses = reader.for_epoch(epoch), []
+        records = reader.for_epoch(epoch)
+        losses = []
         for position in tqdm(torch.randperm(len(records)).tolist(), leave=False, disable=None):
             if (loss := loss_of(records[position])) is None:
                 continue

@@ -26,7 +26,7 @@ def rpn_loss(logits: Tensor, deltas: Tensor, record: Record, per_foreground: boo
 
 
 def head_loss(logits: Tensor, deltas: Tensor, targets: Sequence[Any]) -> tuple[Tensor, Tensor]:
-    """Those of (R, classes) logits and (R, 4 * classes) deltas, for the draw that `roi_targets` gave."""
+    """Those of (R, classes) logits and (R, 4 * classes) deltas, for the sample that `roi_targets` gave."""
     _, labels, wanted, inside, outside = map(torch.from_numpy, targets)
     errors = functional.smooth_l1_loss(inside * deltas, inside * wanted, beta=BETA, reduction="none")
     return functional.cross_entropy(logits, labels.long()), (outside * errors).sum(1).mean()

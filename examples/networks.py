@@ -26,7 +26,10 @@ def _conv(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.M
 class Tiny(nn.Module):
     """Learns the sample's drawings from scratch in seconds. It is too small for photographs."""
 
-    channels, head_width, dilations, dropout = (32, 32), 32, (), 0.0
+    channels = (32, 32)
+    head_width = 32
+    dilations = ()
+    dropout = 0.0
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,7 +44,10 @@ class Tiny(nn.Module):
 class MobileNet(nn.Module):
     """Pretrained on ImageNet, and frozen."""
 
-    channels, head_width, dilations, dropout = (112, 960), 80, (2, 4), 0.2
+    channels = (112, 960)
+    head_width = 80
+    dilations = (2, 4)
+    dropout = 0.2
 
     def __init__(self) -> None:
         import timm
@@ -71,8 +77,10 @@ def shapes_of(anchors: Any, inclusive: bool) -> Tensor:
 class Rpn(nn.Module):
     def __init__(self, backbone: str, shapes: Tensor) -> None:
         super().__init__()
-        self.shapes, anchors_a_cell = shapes, len(shapes)
-        self.backbone_name, self.backbone = backbone, BACKBONES[backbone]()
+        self.shapes = shapes
+        anchors_a_cell = len(shapes)
+        self.backbone_name = backbone
+        self.backbone = BACKBONES[backbone]()
         (fine, coarse), width = self.backbone.channels, self.backbone.head_width
         self.fine = nn.Sequential(nn.Conv2d(fine, width, 1), nn.GroupNorm(4, width))
         self.dropout = nn.Dropout2d(self.backbone.dropout)
@@ -88,7 +96,8 @@ class Rpn(nn.Module):
 
     def merge(self, features: Features) -> Tensor:
         """Both strides as one (N, head_width, ceil(H / 16), ceil(W / 16)) map."""
-        fine, coarse = self.fine(features[0]), self.coarse(self.dropout(features[1]))
+        fine = self.fine(features[0])
+        coarse = self.coarse(self.dropout(features[1]))
         coarse = functional.interpolate(coarse + self.context(coarse), scale_factor=2.0, mode="bilinear")
         return torch.relu(fine + coarse[:, :, : fine.shape[2], : fine.shape[3]])
 

@@ -24,7 +24,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--backbone", choices=BACKBONES, help="default: tiny on the sample, else mobilenet")
     parser.add_argument("--epochs", type=int, help="default: 8, but 30 for an RPN on the sample")
     options = parser.parse_args(arguments)
-    reader, folder = rpnprep.open(options.shards), options.folder
+    reader = rpnprep.open(options.shards)
+    folder = options.folder
     if not len(reader):
         raise SystemExit(f"{options.shards} holds no images")
     if changed := [

@@ -21,7 +21,8 @@ class Head(nn.Module):
         super().__init__()
         self.narrow = nn.ModuleList(nn.Conv2d(each, WIDTH, 1) for each in channels)
         self.hidden = nn.Sequential(nn.Linear(2 * WIDTH * BINS**2, HIDDEN), nn.LayerNorm(HIDDEN), nn.ReLU())
-        self.scores, self.deltas = nn.Linear(HIDDEN, classes), nn.Linear(HIDDEN, 4 * classes)
+        self.scores = nn.Linear(HIDDEN, classes)
+        self.deltas = nn.Linear(HIDDEN, 4 * classes)
 
     def forward(self, features: Features, rois: Tensor) -> tuple[Tensor, Tensor]:
         """(R, classes) logits and (R, 4 * classes) deltas, for (R, 4) RoIs in resized pixels."""

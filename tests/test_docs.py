@@ -30,7 +30,10 @@ def sample(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "name",
-    ["README.md", *(f"docs/{page}.md" for page in ("running", "presets", "reader", "layers", "report"))],
+    [
+        "README.md",
+        *(f"docs/{page}.md" for page in ("running", "presets", "reader", "ops", "api", "layers", "report")),
+    ],
 )
 def test_examples(name, sample, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)

@@ -99,7 +99,7 @@ def test_dontcare_areas_are_kept_out_of_the_background(shared, format, setting):
         # KITTI's areas are too small to cover half of a VOC anchor, so there are smaller anchors too.
         job = make_job({"data.format": format, "anchors.scales": [1, 2, 8], **settings})
         resolved = ResolvedJob(job, result.dataset.root, result.classes, None, "cpu")
-        [piece] = compute_shard(resolved, result.dataset.entries, ("anchor_targets",))
-        return sum(piece.table["num_bg"].to_pylist())
+        [made] = compute_shard(resolved, result.dataset.entries, ("anchor_targets",))
+        return sum(made.table["num_bg"].to_pylist())
 
     assert background({}) < background({setting: "drop"})

@@ -35,7 +35,8 @@ def export_proposals(
     if "proposals" not in reader.tables:
         raise UsageError("this output has no proposals, because it was made without an RPN")
     check_destination(file)
-    side, problems = reader.job.image.stored_side(short_side), reader.problems("images")
+    side = reader.job.image.stored_side(short_side)
+    problems = reader.problems("images")
     if format == "detectron2" and any(problem.kind == "renamed_id" for problem in problems):
         raise UsageError(
             "Detectron2's file is keyed by id, and these splits share ids; export each split apart"

@@ -58,7 +58,7 @@ class Workers:
     device: Literal["cpu", "cuda"]
     workers: int  # that were asked for on that device; 0 is in-process
     gpus: int
-    cpu_workers: int  # beside those on GPUs
+    cpu_workers: int  # in addition to those on GPUs
     devices: list[DevicesUsed]
 
 

@@ -45,7 +45,8 @@ def _list_objects(record: "Record", reader: "Reader") -> None:
     """The worst fitted first."""
     from rpnprep.report.panels import OUTCOMES, object_outcomes
 
-    best, outcomes = record.row("anchor_targets")["gt_best_iou"], object_outcomes(record, reader.job)
+    best = record.row("anchor_targets")["gt_best_iou"]
+    outcomes = object_outcomes(record, reader.job)
     for gt in best.argsort(kind="stable")[:OBJECTS_LISTED]:
         fit = f"{OUTCOMES[outcomes[gt]][0]}, best anchor IoU {best[gt]:.2f}"
         if record.has_proposals:

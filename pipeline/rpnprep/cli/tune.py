@@ -34,7 +34,8 @@ def tune(
     dataset = open_dataset(settings.data)
     if not as_json:
         name = f"the built-in {dataset.format} sample" if dataset.is_sample else str(dataset.root)
-        splits, images = "+".join(dataset.splits), counted(len(dataset.entries), "image")
+        splits = "+".join(dataset.splits)
+        images = counted(len(dataset.entries), "image")
         say(f"Tuning the anchors of preset {settings.preset} for {name}, split {splits}, {images}")
 
     tuning = tune_anchors(settings, dataset, iou)

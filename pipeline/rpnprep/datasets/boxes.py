@@ -16,7 +16,10 @@ def check_box(
     x1, y1, x2, y2 = label.box
     inverted = x1 > x2 or y1 > y2
     if units == "pixel_numbers":
-        x1, y1, x2, y2 = x1 - origin, y1 - origin, x2 + (1 - origin), y2 + (1 - origin)
+        x1 = x1 - origin
+        y1 = y1 - origin
+        x2 = x2 + (1 - origin)
+        y2 = y2 + (1 - origin)
     elif units == "fractions":
         x1, y1, x2, y2 = x1 * width, y1 * height, x2 * width, y2 * height
     if not inverted and 0 <= x1 < x2 <= width and 0 <= y1 < y2 <= height:

@@ -38,7 +38,8 @@ class AnnotationChecker:
         except Rejection as error:
             findings.append((error.kind, "rejection", error.detail))
         if rejections := [finding for finding in findings if finding[1] == "rejection"]:
-            record, findings = None, list(dict.fromkeys(rejections))
+            record = None
+            findings = list(dict.fromkeys(rejections))
         return record, [Problem(entry.image_id, entry.annotation, "images", *found) for found in findings]
 
     def _checked(self, files: ImageFiles, findings: list[Finding]) -> AnnotatedImage:

@@ -35,7 +35,9 @@ Handler = Callable[[Member, Any], None]
 class Actors:
     def __init__(self, assignment: Assignment, placement: Placement, hide_gpus: bool) -> None:
         """With `hide_gpus`, CPU workers see no card."""
-        self._assignment, self._placement, self._hide_gpus = assignment, placement, hide_gpus
+        self._assignment = assignment
+        self._placement = placement
+        self._hide_gpus = hide_gpus
         self._shared = ray.put(assignment)
         self._calls: dict[Any, tuple[Member, Handler]] = {}
         self.members: set[Member] = set()
@@ -75,7 +77,9 @@ class Actors:
                 answer, records = ray.get(reference)
             except ray.exceptions.RayError as error:
                 log.debug("a worker was lost", exc_info=True)
-                answer, records, then = str(error).strip().rpartition("\n")[2], [], on_loss
+                answer = str(error).strip().rpartition("\n")[2]
+                records = []
+                then = on_loss
             for record in records:
                 logging.getLogger(record.name).handle(record)
             if isinstance(answer, OutputError):

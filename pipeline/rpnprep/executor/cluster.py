@@ -105,7 +105,8 @@ def _connected(connect: Callable[[], None]) -> Iterator[None]:
 @contextmanager
 def _keeping_sigterm() -> Iterator[None]:
     """`ray.init` puts in a handler of its own, which exits with the signal's number."""
-    handler, received = signal.getsignal(signal.SIGTERM), False
+    handler = signal.getsignal(signal.SIGTERM)
+    received = False
     try:
         yield
     except SystemExit as ended:

@@ -16,7 +16,8 @@ class Dispatcher:
     def __init__(self, plan: Plan, stack: ExitStack) -> None:
         """Try the model, join the user's cluster if there is one, and choose the workers."""
         settings = plan.resolved.job.run
-        self._plan, self._address = plan, placement.cluster_address(settings)
+        self._plan = plan
+        self._address = placement.cluster_address(settings)
         work = placement.measure(plan)
         if self._address is None:
             self.placement, to_beat = placement.place_locally(plan, work)

@@ -28,7 +28,8 @@ def prove_gpu(resolved: ResolvedJob, with_model: bool, to_beat: float | None) ->
 
     `to_beat` is the seconds a picture that the model must stay under.
     """
-    model, insisted = resolved.model if with_model else None, resolved.job.run.device == "cuda"
+    model = resolved.model if with_model else None
+    insisted = resolved.job.run.device == "cuda"
     if reason := cuda.why_no_gpu():
         raise RpnprepError(reason)
     # The model comes first: a function is known to use the GPU by its making the process's context.
@@ -36,7 +37,7 @@ def prove_gpu(resolved: ResolvedJob, with_model: bool, to_beat: float | None) ->
         raise RpnprepError(network.gpu_obstacle() or f"the RPN {model.name} stays on the CPU")
     if model and to_beat and (seconds := model.seconds_per_picture("cuda")) > to_beat:
         raise RpnprepError(
-            f"the RPN takes {seconds * 1e3:.1f} ms a picture on it, and {to_beat * 1e3:.1f} ms on the "
+            f"the RPN takes {seconds * 1e3:.1f} ms per picture on it, and {to_beat * 1e3:.1f} ms on the "
             "cores that would feed it"
         )
     compare_with_cpu(resolved.job, kernels_for("cuda"))

@@ -107,8 +107,9 @@ def measure(plan: Plan) -> Workload:
 
 
 def gpu_pays(plan: Plan, work: Workload, cpus: int) -> tuple[bool, float | None]:
-    """Whether to ask for GPUs; and if only for speed's sake, a core's seconds a picture for them to beat."""
-    settings, model = plan.resolved.job.run, plan.resolved.model
+    """Whether to ask for GPUs; and if only for speed, a core's seconds per picture for them to beat."""
+    settings = plan.resolved.job.run
+    model = plan.resolved.model
     if settings.device != "auto" or settings.workers or work.takes_gpu:
         return settings.device != "cpu", None
     per_picture = model.seconds_per_picture("cpu") if model and work.pictures else None
@@ -142,7 +143,9 @@ def place(settings: Run, resources: Resources, work: Workload) -> Placement:
 def place_locally(plan: Plan, work: Workload) -> tuple[Placement, float | None]:
     """Also gives `gpu_pays`' seconds to beat."""
     settings = plan.resolved.job.run
-    cpus, gpus, to_beat = 1 if settings.workers == 0 else usable_cores(), 0, None
+    cpus = 1 if settings.workers == 0 else usable_cores()
+    gpus = 0
+    to_beat = None
     # In this order, so that a run which will not use the GPU does not wait for CuPy to load.
     if settings.device == "cuda" or (settings.device == "auto" and _has_cupy()):
         if settings.device == "auto" and work.gpu_obstacle:

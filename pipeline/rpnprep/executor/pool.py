@@ -31,11 +31,13 @@ class Pool:
         self, assignment: Assignment, placement: Placement, tasks: list[Task], hide_gpus: bool
     ) -> None:
         """Call `close` when done."""
-        self._assignment, self._placement = assignment, placement
+        self._assignment = assignment
+        self._placement = placement
         self._actors = Actors(assignment, placement, hide_gpus)
         self._members = self._actors.members
         self._limit = assignment.resolved.job.run.workers or math.inf  # on shards under way
-        self._queue, self._unfinished = deque(tasks), {task.number for task in tasks}
+        self._queue = deque(tasks)
+        self._unfinished = {task.number for task in tasks}
         self._results: deque[Result] = deque()
         self._idle: deque[Member] = deque()
         self._busy: set[Member] = set()
@@ -85,7 +87,8 @@ class Pool:
     # A worker's start
 
     def _granted(self, member: Member, card: str) -> None:
-        member.granted, self._failed_starts = True, 0
+        member.granted = True
+        self._failed_starts = 0
         if member.on_gpu:
             member.card = card
             self._actors.call(member, lambda member, nothing: None, "load_libraries")
@@ -101,7 +104,8 @@ class Pool:
             if member.admitted or member not in self._members:
                 continue
             if place < self._capacity.get(card, 1):
-                member.admitted, is_busy = True, card in self._capacity  # a busy card cannot be timed
+                member.admitted = True
+                is_busy = card in self._capacity  # a busy card cannot be timed
                 cores = self._placement.per_gpu * max(self._placement.gpu_worker_cores, 1)
                 self._actors.call(member, self._proved, "prove_gpu", None if is_busy else cores)
             elif card in self._capacity:
@@ -185,7 +189,9 @@ class Pool:
                 self._add(on_gpu=True, covered=True)
         pause = PATIENCE_SECONDS if self._last_shown == self._started else REMINDER_SECONDS
         if not any(member.granted for member in self._members) and now - self._last_shown >= pause:
-            self._last_shown, free, total = now, ray.available_resources(), ray.cluster_resources()
+            self._last_shown = now
+            free = ray.available_resources()
+            total = ray.cluster_resources()
             shares = (f"{free.get(name, 0):g} of {total.get(name, 0):g} {name}s" for name in ("CPU", "GPU"))
             log.warning("waiting for the cluster to grant a worker; %s are free", " and ".join(shares))
 

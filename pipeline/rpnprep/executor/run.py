@@ -110,7 +110,9 @@ def _unforeseen(state: ShardState, result: Result) -> Counter[str]:
 
 def _guarded(results: Iterator[Result], plan: Plan, states: dict[int, ShardState]) -> Iterator[Result]:
     """Hold back the shards with unforeseen losses, until it is known whether those break the one rule."""
-    totals, discards, held = plan.totals, list(plan.discards), []
+    totals = plan.totals
+    discards = list(plan.discards)
+    held = []
     for result in results:
         if plan.replace or not (lost := _unforeseen(states[result.number], result)):
             yield result

@@ -89,7 +89,8 @@ class _Checkpoints:
     """Saves a model's new rows as spares from time to time, so that a run which is cut short keeps them."""
 
     def __init__(self, location: Location, task: Task) -> None:
-        self._location, self._task = location, task
+        self._location = location
+        self._task = task
         self._unsaved: dict[VariantKey, ProposalRow] = {}
         self._last = time.monotonic()
 
@@ -101,13 +102,15 @@ class _Checkpoints:
     def save(self) -> None:
         if self._unsaved:
             save_spare(self._location, self._task.number, self._task.generation, self._unsaved)
-        self._unsaved, self._last = {}, time.monotonic()
+        self._unsaved = {}
+        self._last = time.monotonic()
 
 
 def _compute_and_stage(resolved: ResolvedJob, location: Location, task: Task, result: Result) -> None:
     from rpnprep.stages.shard import History, compute_shard  # loads Numba, which a driver may never need
 
-    checkpoints, memo = _Checkpoints(location, task), Memo(location.read(memo_file(task.number)))
+    checkpoints = _Checkpoints(location, task)
+    memo = Memo(location.read(memo_file(task.number)))
 
     def on_rows(rows: dict[VariantKey, ProposalRow]) -> None:
         result.rpn_rows.append(len(rows))
@@ -153,9 +156,11 @@ def _stage(location: Location, task: Task, made: "StageResult", result: Result) 
         staged = None
         if each is not None:
             content = files.encode(each, stamp)
-            staged, result.receipts[name] = location.stage(name, content), files.receipt_for(content, stamp)
+            staged = location.stage(name, content)
+            result.receipts[name] = files.receipt_for(content, stamp)
         result.changes.append((name, staged))
-    result.counts[stage], result.seconds[stage] = stamp.counts, seconds
+    result.counts[stage] = stamp.counts
+    result.seconds[stage] = seconds
     result.devices.update(stamp.devices)
     result.rejections.extend(islice((each for each in problems if each.action == "rejection"), 1))
     result.seconds["writing"] += time.perf_counter() - started

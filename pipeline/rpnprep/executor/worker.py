@@ -23,7 +23,7 @@ class Assignment(NamedTuple):
     location: Location
     with_model: bool  # some shard needs the model run
     takes_gpu: bool  # the model uses a GPU without being asked to
-    to_beat: float | None  # a core's seconds a picture, if a GPU is to be used only where it is faster
+    to_beat: float | None  # a core's seconds per picture, if a GPU is to be used only where it is faster
 
     @property
     def may_leave_gpu(self) -> bool:
@@ -48,7 +48,8 @@ class Assignment(NamedTuple):
 
 class Worker:
     def __init__(self, assignment: Assignment, device: str) -> None:
-        self._assignment, self._recipe = assignment, assignment.resolved._replace(device=device)
+        self._assignment = assignment
+        self._resolved = assignment.resolved._replace(device=device)
 
     def prove_gpu(self, cores: int | None) -> int | str:
         """How many workers the card can hold, or why it cannot serve. It must beat `cores`, if given."""
@@ -56,19 +57,20 @@ class Worker:
 
         to_beat = self._assignment.to_beat / cores if self._assignment.to_beat and cores else None
         try:
-            return prove_gpu(self._recipe, self._assignment.with_model, to_beat)
+            return prove_gpu(self._resolved, self._assignment.with_model, to_beat)
         except Exception as error:  # drivers, compilers and frameworks share no narrower base
             log.debug("the GPU failed its trial", exc_info=True)
             kind = "" if isinstance(error, RpnprepError) else f"{type(error).__name__}: "
             return kind + " ".join(str(error).split())
 
     def run(self, task: Task) -> Result:
-        return run_task(self._recipe, self._assignment.location, task)
+        return run_task(self._resolved, self._assignment.location, task)
 
 
 def run_in_process(assignment: Assignment, on_gpu: bool, tasks: list[Task]) -> Iterator[Result]:
     """The GPU is proved at once; the shards are computed as the result is read."""
-    on_cpu, gpu_worker = Worker(assignment, "cpu"), Worker(assignment, "cuda") if on_gpu else None
+    on_cpu = Worker(assignment, "cpu")
+    gpu_worker = Worker(assignment, "cuda") if on_gpu else None
     if gpu_worker and isinstance(cause := gpu_worker.prove_gpu(cores=1), str):
         assignment.leave_gpu(cause)
         gpu_worker = None
@@ -78,7 +80,8 @@ def run_in_process(assignment: Assignment, on_gpu: bool, tasks: list[Task]) -> I
             result = (gpu_worker or on_cpu).run(task)
             if gpu_worker and assignment.may_leave_gpu and (fault := assignment.gpu_fault(result)):
                 assignment.leave_gpu(fault)
-                gpu_worker, result = None, on_cpu.run(task)
+                gpu_worker = None
+                result = on_cpu.run(task)
             yield result
 
     return results(gpu_worker)

@@ -8,7 +8,8 @@ from rpnprep.support.arrays import Array
 
 def resize(sizes: Array, short_sides: Array, settings: ImageSettings) -> tuple[Array, Array]:
     """(N, 2) original heights and widths -> the (N, 2) resized ones, and the (N,) unrounded scales."""
-    short, long = sizes.min(axis=1), sizes.max(axis=1)
+    short = sizes.min(axis=1)
+    long = sizes.max(axis=1)
     scales = short_sides / short
     if settings.scale_rule == "two_steps":
         exact = np.where(sizes == short[:, None], short_sides[:, None], sizes * scales[:, None])
@@ -35,12 +36,14 @@ def place_boxes(
     settings: ImageSettings,
     offset: int,
 ) -> Array:
-    """(G, 4) boxes in original pixels -> float32 in resized pixels. The other arrays have a row a box.
+    """(G, 4) boxes in original pixels -> float32 in resized pixels. The other arrays have a row per box.
 
     `offset` is 1 where x2 and y2 are inclusive.
     """
     real = np.dtype(settings.box_dtype)
-    boxes, sizes, resized = boxes.astype(real), sizes.astype(real), resized.astype(real)
+    boxes = boxes.astype(real)
+    sizes = sizes.astype(real)
+    resized = resized.astype(real)
     if settings.flip_first:
         _mirror(boxes, sizes[:, 1] - offset, flipped)
     if settings.box_scale == "uniform":

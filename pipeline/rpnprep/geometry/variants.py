@@ -61,7 +61,8 @@ class Variants:
         self, row: int, stage: str, kind: str, action: Action, detail: str, file: str | None = None
     ) -> Problem:
         """A problem that affects one variant, by default blamed on its annotation."""
-        record, variant = self.records[self.record[row]], (bool(self.flipped[row]), int(self.short_side[row]))
+        record = self.records[self.record[row]]
+        variant = (bool(self.flipped[row]), int(self.short_side[row]))
         return Problem(record.image_id, file or record.annotation, stage, kind, action, detail, *variant)
 
 
@@ -110,10 +111,12 @@ def _usable(variants: Variants, job: Job) -> tuple[Variants, list[Problem]]:
     for row in np.flatnonzero(unusable).tolist():
         height, width = variants.resized[row]
         if anchors[row] > MAX_ANCHORS:
-            kind, cause = "too_many_anchors", f"has {anchors[row]:,} anchors; the limit is {MAX_ANCHORS:,}"
+            kind = "too_many_anchors"
+            cause = f"has {anchors[row]:,} anchors; the limit is {MAX_ANCHORS:,}"
         else:
             kind, cause = "too_thin", "has no pixels"
-        record, detail = variants.records[variants.record[row]], f"resized to {width} x {height}, it {cause}"
+        record = variants.records[variants.record[row]]
+        detail = f"resized to {width} x {height}, it {cause}"
         problem = Problem(record.image_id, record.annotation, "images", kind, "rejection", detail)
         problems[variants.record[row]] = problem
     if problems:

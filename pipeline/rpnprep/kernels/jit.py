@@ -53,14 +53,16 @@ def kernel(function: Function) -> Function:
     """Compile a function that Python calls, once per machine."""
     if _CACHE is None:
         return cast(Function, numba.njit(**_OPTIONS)(function))
-    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)
+    usual = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(_CACHE)
     try:
         dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # Numba found no folder in which it could make a file
         return cast(Function, numba.njit(**_OPTIONS)(function))
     finally:
         numba.config.CACHE_DIR = usual
-    compile_or_load, lock = dispatcher.compile, _CACHE / f"{function.__module__}.{function.__name__}.lock"
+    compile_or_load = dispatcher.compile
+    lock = _CACHE / f"{function.__module__}.{function.__name__}.lock"
 
     def in_turn(signature: Any) -> Any:
         """Of workers that start together, the first compiles and the others load its result."""
@@ -100,7 +102,8 @@ lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)  # its position in an 
 
 def _on_stack(context: Any, kind: Any, shape: Any) -> Any:
     sides = [side.literal_value for side in getattr(shape, "types", [shape])]
-    result, like = numba.types.Array(kind.dtype, len(sides), "C"), np.empty(sides, kind.dtype.name)
+    result = numba.types.Array(kind.dtype, len(sides), "C")
+    like = np.empty(sides, kind.dtype.name)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = cgutils.alloca_once(builder, context.get_data_type(kind.dtype), like.size)

@@ -31,15 +31,18 @@ def base_anchors(settings: AnchorSettings, inclusive: bool) -> tuple[Array, ...]
 def _sizes(settings: AnchorSettings, base: int) -> Array:
     """(A, 2) widths and heights."""
     real: Any = np.float32 if settings.formula in ("rounded_corners", "float32") else np.float64
-    ratios, scales = np.array(settings.ratios, real)[:, None], np.array(settings.scales, real)
+    ratios = np.array(settings.ratios, real)[:, None]
+    scales = np.array(settings.scales, real)
     if settings.formula == "rounded_base":
         unit_width = np.rint(np.sqrt(base * base / ratios))
-        widths, heights = unit_width * scales, np.rint(unit_width * ratios) * scales
+        widths = unit_width * scales
+        heights = np.rint(unit_width * ratios) * scales
     elif settings.formula == "float64":
         widths = np.sqrt((base * scales) ** 2 / ratios)
         heights = ratios * widths
     else:
-        widths, heights = 1 / np.sqrt(ratios) * (base * scales), np.sqrt(ratios) * (base * scales)
+        widths = 1 / np.sqrt(ratios) * (base * scales)
+        heights = np.sqrt(ratios) * (base * scales)
     sizes = np.stack([widths, heights], axis=-1)
     if settings.formula == "rounded_corners":
         sizes = 2 * np.rint(sizes / 2)

@@ -37,7 +37,8 @@ def nms(
     offset, threshold_dtype = 0.0, "float64"
     if rules is not None:
         check_rules(rules)
-        offset, threshold_dtype = float(rules.iou_offset), rules.settings.proposals.nms_threshold_dtype
+        offset = float(rules.iou_offset)
+        threshold_dtype = rules.settings.proposals.nms_threshold_dtype
     rounded = round_nms_threshold(float(threshold), threshold_dtype)
     most = NO_LIMIT if limit is None else min(operator.index(limit), NO_LIMIT)
     if most < 0:

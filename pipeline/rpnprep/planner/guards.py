@@ -53,7 +53,8 @@ def unasked(
 ) -> list[Discard]:
     """Those that no setting among the `named` keys asks for, each with its cause in words."""
     job = planned.job
-    before, after = stored.job.dotted(), job.dotted()
+    before = stored.job.dotted()
+    after = job.dotted()
     forgotten = {
         key: f"{key} was {before[key]!r} and is not given"
         for key in after
@@ -87,7 +88,8 @@ def unasked(
 
 def sizeable_part(discards: list[Discard], stored: Mapping[str, int]) -> str:
     """What is lost and why, in words, if it is too much; else empty. `stored` has the totals."""
-    lost, images = forecast.amounts(discards), len({discard.image_id for discard in discards})
+    lost = forecast.amounts(discards)
+    images = len({discard.image_id for discard in discards})
     totals = {measure: max(stored[measure], lost[measure]) for measure in forecast.MEASURES}
     is_few = images <= max(min(FEW_IMAGES, stored["images"] - 1), 1)
     if is_few or all(lost[measure] <= SIZEABLE * total for measure, total in totals.items()):

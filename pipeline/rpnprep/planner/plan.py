@@ -84,10 +84,12 @@ def make_plan(
     replace: bool = False,
     named: Collection[str] | None = None,
 ) -> Plan:
-    """Raises UsageError for a run that must not go ahead.
+    """Compare the job's output with its inputs. Raises UsageError for a run that must not go ahead.
 
-    `chosen` shards are redone whether stale or not, and no others; `force` chooses them all. `replace` lifts
-    the refusals of `guards` and `classes`. `named` are the dotted keys that the user gave; by default, all.
+    chosen: the numbers of the shards to redo, stale or not; no others are then touched.
+    force: redo every shard.
+    replace: lift the refusals of `guards.py` and `classes.py`.
+    named: the dotted keys of the settings that the user gave. By default, all.
     """
     anchors = [level.tolist() for level in base_anchors(job.anchors, job.boxes.inclusive)]
     dataset = open_dataset(job.data)

@@ -79,7 +79,7 @@ class BoxSettings(Section):
 
 class AnchorSettings(Section):
     strides: Annotated[tuple[Side, ...], OneOrMany, Field(min_length=1, max_length=16)] = (16,)
-    """One stride a level, finest first."""
+    """One stride per level, finest first."""
     base_size: Side | Literal["stride"] = 16
     """The length that `scales` multiply: a number, or each level's stride."""
     scales: Annotated[tuple[Positive, ...], OneOrMany, Field(min_length=1, max_length=16)] = (8, 16, 32)

@@ -15,7 +15,7 @@ class SamplingSettings(Section):
 
     @property
     def fg_quota(self) -> int:
-        """The most foreground in a draw. The margin keeps 100 x 0.29 from falling to 28."""
+        """The most foreground in a sample. The margin keeps 100 x 0.29 from falling to 28."""
         return int(self.batch_size * self.fg_fraction + 1e-9)
 
 
@@ -39,9 +39,9 @@ class AnchorTargetSettings(SamplingSettings):
     background_overrides: bool = False
     """An anchor below `bg_threshold` is background even if it is an object's best."""
     batch_size: Count = 256
-    """Anchors in a draw."""
+    """Anchors in a sample."""
     fg_fraction: Fraction = 0.5
-    """The largest share of foreground in a draw."""
+    """The largest share of foreground in a sample."""
     coder_weights: CoderWeights = (1, 1, 1, 1)
     """Factors on dx, dy, dw and dh, which proposals undo."""
 
@@ -63,13 +63,13 @@ class ProposalSettings(Section):
     mode: Literal["train", "test"] = "train"
     """Which pair of limits applies."""
     train_pre_nms: Limit = 12000
-    """Boxes a level before NMS, in train mode. Each limit is off at 0 or less."""
+    """Boxes per level before NMS, in train mode. Each limit is off at 0 or less."""
     train_post_nms: Limit = 2000
-    """Boxes an image after NMS, in train mode."""
+    """Boxes per image after NMS, in train mode."""
     test_pre_nms: Limit = 6000
-    """Boxes a level before NMS, in test mode."""
+    """Boxes per level before NMS, in test mode."""
     test_post_nms: Limit = 300
-    """Boxes an image after NMS, in test mode."""
+    """Boxes per image after NMS, in test mode."""
     nms_threshold: Fraction = 0.7
     """A box with more than this IoU with a better one of its level is removed."""
     nms_threshold_dtype: Literal["float32", "float64"] = "float32"
@@ -111,11 +111,11 @@ class RoiTargetSettings(SamplingSettings):
     jitter: Fraction = 0.05
     """A copy of each added object joins too, shifted by up to half this share of its sides. 0 is off."""
     batch_size: Count = 300
-    """RoIs in a draw."""
+    """RoIs in a sample."""
     fg_fraction: Fraction = 0.3
-    """The largest share of foreground in a draw."""
+    """The largest share of foreground in a sample."""
     order: Literal["fg_first", "candidate"] = "fg_first"
-    """A draw lists foreground first, or keeps the candidates' order."""
+    """A sample lists foreground first, or keeps the candidates' order."""
     coder_weights: CoderWeights = (10, 10, 5, 5)
     """Factors on dx, dy, dw and dh: the inverses of the normalising deviations."""
 

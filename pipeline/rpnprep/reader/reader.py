@@ -115,7 +115,8 @@ class Reader:
 
     def _at(self, position: int, epoch: int) -> Record:
         place = bisect_right(self._starts, position) - 1
-        shard, number = self._shards[place].number, position - self._starts[place]
+        shard = self._shards[place].number
+        number = position - self._starts[place]
         image = self._rows.row("images", shard, number)
 
         def load(stage: str) -> Row | None:
@@ -131,7 +132,8 @@ class Epoch:
     """A view of a `Reader` with one item for each image."""
 
     def __init__(self, reader: Reader, epoch: int) -> None:
-        self._reader, self._epoch = reader, operator.index(epoch)
+        self._reader = reader
+        self._epoch = operator.index(epoch)
         self._variants = len(reader.job.image.variants)
 
     def __len__(self) -> int:

@@ -82,12 +82,10 @@ class Record:
     gt_category_id = Cell[Array]()
     gt_area = Cell[Array]()
     gt_x1, gt_y1, gt_x2, gt_y2 = Cell[Array](), Cell[Array](), Cell[Array](), Cell[Array]()
-    dontcare_x1, dontcare_y1, dontcare_x2, dontcare_y2 = (
-        Cell[Array](),
-        Cell[Array](),
-        Cell[Array](),
-        Cell[Array](),
-    )
+    dontcare_x1 = Cell[Array]()
+    dontcare_y1 = Cell[Array]()
+    dontcare_x2 = Cell[Array]()
+    dontcare_y2 = Cell[Array]()
 
     def __init__(self, context: Context, image: Row, load: Callable[[str], Row | None], epoch: int) -> None:
         self.epoch = epoch

@@ -45,15 +45,18 @@ class Rows:
     """Safe to share among threads, to pickle and to inherit by a fork: each process has its own caches."""
 
     def __init__(self, location: Location, manifest: Manifest) -> None:
-        self._location, self._manifest = location, manifest
+        self._location = location
+        self._manifest = manifest
         self._start_caches()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Rows, (self._location, self._manifest)
 
     def _start_caches(self) -> None:
-        self._process, self._lock = os.getpid(), threading.RLock()
-        self._files, self._decoded = _Recent(OPEN_FILES), _Recent(CACHE_BYTES)
+        self._process = os.getpid()
+        self._lock = threading.RLock()
+        self._files = _Recent(OPEN_FILES)
+        self._decoded = _Recent(CACHE_BYTES)
 
     def row(self, stage: str, shard: int, number: int) -> Row:
         """Row `number` of one shard's file."""

@@ -85,9 +85,11 @@ def size_map(objects: Array, shapes: Sequence[ShapeUse], threshold: float) -> Ch
     """Objects gathered into dots by width and height, under the anchors' shapes."""
     places = np.rint(np.log2(np.maximum(objects["sides"], 1)) * DOTS_AN_OCTAVE)
     cells, cell, counts = np.unique(places, axis=0, return_inverse=True, return_counts=True)
-    ious, sides = np.bincount(cell.ravel(), objects["best_iou"]) / counts, 2 ** (cells / DOTS_AN_OCTAVE)
+    ious = np.bincount(cell.ravel(), objects["best_iou"]) / counts
+    sides = 2 ** (cells / DOTS_AN_OCTAVE)
     octaves = np.log2(np.vstack([sides, [(shape.width, shape.height) for shape in shapes]]))
-    low, high = math.floor(octaves.min() - 0.2), math.ceil(octaves.max() + 0.2)
+    low = math.floor(octaves.min() - 0.2)
+    high = math.ceil(octaves.max() + 0.2)
     ticks = [(2**power, f"{2**power:g}") for power in range(low, high + 1)]
 
     radii = np.maximum(0.6 * WIDTH / (high - low) / DOTS_AN_OCTAVE * np.sqrt(counts / counts.max()), 1.2)
@@ -129,7 +131,8 @@ def recall_by_iou(found: Recall) -> Chart:
 def _recall_chart(x: ChartAxis, places: Sequence[float], series: dict[str, list[float]]) -> Chart:
     lines = []
     for number, (name, shares) in enumerate(series.items()):
-        style, points = f"series{number}", zip(places, shares, strict=True)
+        style = f"series{number}"
+        points = zip(places, shares, strict=True)
         lines.append(
             Line(name, style, [Mark(at, y, 2.5, style, f"{name} at {at:g}: {y:.3f}") for at, y in points])
         )

@@ -47,7 +47,8 @@ def draw_layers(
 
     taken: list[tuple[float, ...]] = []
     for text, (x, top, _, bottom), color in reversed(labels[-MOST_LABELS:]):
-        width, height = pen.textlength(_plain(text), _font(12)) + 6, 15
+        width = pen.textlength(_plain(text), _font(12)) + 6
+        height = 15
         left = max(min(x, picture.width - width), 0)
         for y in top - height, bottom + 1, max(top, 0):  # above, below or inside, wherever there is room
             tag = left, y, left + width, y + height - 1
@@ -63,7 +64,8 @@ def draw_sheet(picture: Image.Image, record: Record, panels: Sequence[Panel], in
     """The panels two abreast, each with its title above and its legend below."""
     width = max(picture.width, LEAST_WIDTH)
     legends = [_legend(panel.layers, width) for panel in panels]
-    step_x, step_y = width + GAP, LINE + picture.height + max(legend.height for legend in legends) + GAP
+    step_x = width + GAP
+    step_y = LINE + picture.height + max(legend.height for legend in legends) + GAP
     rows = (len(panels) + 1) // 2
     sheet = Image.new("RGB", (GAP + 2 * step_x, GAP + LINE + rows * step_y), PAPER)
     pen = ImageDraw.Draw(sheet)
@@ -71,7 +73,8 @@ def draw_sheet(picture: Image.Image, record: Record, panels: Sequence[Panel], in
     heading = f"{record.image_id[-48:]}{', flipped' if record.flipped else ''}, {size}"
     pen.text((GAP, GAP - 3), _plain(heading), GREY, _font(13))
     for place, (panel, legend) in enumerate(zip(panels, legends, strict=True)):
-        x, y = GAP + place % 2 * step_x, GAP + LINE + place // 2 * step_y
+        x = GAP + place % 2 * step_x
+        y = GAP + LINE + place // 2 * step_y
         pen.text((x, y), panel.title, WHITE, _font(14))
         sheet.paste(draw_layers(picture, record, panel.layers, inclusive), (x, y + LINE))
         sheet.paste(legend, (x, y + LINE + picture.height))
@@ -80,12 +83,15 @@ def draw_sheet(picture: Image.Image, record: Record, panels: Sequence[Panel], in
 
 def _legend(layers: Sequence[Layer], width: int) -> Image.Image:
     legend = Image.new("RGB", (width, LINE * (len(layers) + 1)), PAPER)
-    pen, x, y = ImageDraw.Draw(legend), 0.0, 4
+    pen = ImageDraw.Draw(legend)
+    x = 0.0
+    y = 4
     for layer in (layer for layer in layers if len(layer.boxes)):
         text = f"{layer.name} ({len(layer.boxes):,})"
         length = 16 + pen.textlength(text, _font(13))
         if x and x + length > width:
-            x, y = 0, y + LINE
+            x = 0
+            y = y + LINE
         pen.rectangle((x, y + 3, x + 10, y + 13), layer.color[:7])
         pen.text((x + 16, y), text, WHITE, _font(13))
         x += length + 14

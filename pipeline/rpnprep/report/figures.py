@@ -73,7 +73,7 @@ class Figures:
     by_size: list[Group]
     by_class: list[Group]  # the worst fitted first, but those with FEW_OBJECTS last
     shapes: list[ShapeUse]
-    median_foreground: float  # anchors an image, before sampling
+    median_foreground: float  # anchors per image, before sampling
     images_without_foreground: int
     images_over_quota: int
     deltas: dict[str, Deltas]
@@ -90,7 +90,9 @@ def object_sizes(objects: Array) -> Array:
 
 
 def make_figures(statistics: Statistics) -> Figures:
-    job, manifest, objects = statistics.job, statistics.manifest, trained(statistics)
+    job = statistics.job
+    manifest = statistics.manifest
+    objects = trained(statistics)
     fg = np.array([image.fg for image in statistics.images], int)
     by_class = _groups(objects, objects["label"] - 1, manifest.classes)
     moments = {

@@ -73,7 +73,8 @@ def _unmatched(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
 def _poor_fit(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
     if not figures.overall or figures.overall.poor_fit < MANY:
         return
-    objects, anchors = trained(statistics), [np.sqrt(shape.width * shape.height) for shape in figures.shapes]
+    objects = trained(statistics)
+    anchors = [np.sqrt(shape.width * shape.height) for shape in figures.shapes]
     sizes = object_sizes(objects[objects["best_iou"] < GOOD_IOU])
     # IoU is at most the ratio of the two areas, so these can never fit, wherever they lie.
     small = np.mean(sizes < min(anchors) * np.sqrt(GOOD_IOU))

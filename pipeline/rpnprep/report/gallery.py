@@ -41,18 +41,22 @@ def _worst(
     statistics: Statistics, reader: Reader, table: str, counted: Array, failed: Array
 ) -> list[Picture]:
     """The images with the most `failed` objects, each labelled with its `gt_best_iou` in `table`."""
-    failures, pictures = np.bincount(statistics.objects["image"][failed]), []
+    failures = np.bincount(statistics.objects["image"][failed])
+    pictures = []
     for image in np.argsort(-failures, kind="stable")[: min(PICTURES, np.count_nonzero(failures))]:
         record = reader.get(statistics.images[image].image_id, short_side=statistics.short_side)
         own = statistics.objects["image"] == image
-        boxes, bad, judged = record.gt_boxes, failed[own], counted[own]
+        boxes = record.gt_boxes
+        bad = failed[own]
+        judged = counted[own]
         labels = object_labels(record, reader.classes, record.row(table)["gt_best_iou"])
         layers = [
             Layer("left out", boxes[~judged], GREY),
             Layer("fine", boxes[judged & ~bad], BLUE, 2),
             Layer("failed", boxes[bad], RED, 2, labels[bad][:4].tolist()),
         ]
-        (photo, why_blank), jpeg = backdrop(record, LONGEST_SIDE), io.BytesIO()
+        (photo, why_blank) = backdrop(record, LONGEST_SIDE)
+        jpeg = io.BytesIO()
         draw_layers(photo, record, layers, statistics.job.boxes.inclusive).save(
             jpeg, "JPEG", quality=80, subsampling=0
         )

@@ -46,9 +46,11 @@ def describe_objects(images: dict[str, Any], anchors: dict[str, Any], job: Job) 
     """An OBJECT for each, from the same rows of `images` and `anchor_targets`, without `found_iou` yet."""
     boxes, offsets = join_columns(images, BOX, "gt_")
     objects = np.empty(len(boxes), OBJECT)
-    objects["image"], objects["label"] = owners(offsets), images["gt_class"].values
+    objects["image"] = owners(offsets)
+    objects["label"] = images["gt_class"].values
     objects["sides"] = boxes[:, 2:] - boxes[:, :2] + job.boxes.inclusive
-    objects["best_iou"], objects["found_iou"] = anchors["gt_best_iou"].values, np.nan
+    objects["best_iou"] = anchors["gt_best_iou"].values
+    objects["found_iou"] = np.nan
 
     fg_gt = anchors["fg_gt"].values + offsets[owners(anchors["fg_gt"].offsets)]
     objects["outcome"] = outcomes(images["gt_difficult"].values, fg_gt, anchors["fg_iou"].values, job)

@@ -18,7 +18,8 @@ from rpnprep.support.wording import counted
 def render_page(
     statistics: Statistics, figures: Figures, findings: Sequence[Finding], reader: Reader
 ) -> bytes:
-    objects, threshold = trained(statistics), statistics.job.anchor_targets.fg_threshold
+    objects = trained(statistics)
+    threshold = statistics.job.anchor_targets.fg_threshold
     drawn = {
         "foreground": charts.foreground_histogram(np.array([image.fg for image in statistics.images], int))
     }

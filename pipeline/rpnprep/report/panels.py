@@ -11,15 +11,13 @@ from rpnprep.report.objects import MatchedBy, outcomes
 from rpnprep.support.arrays import Array
 
 # Told apart with any common colour blindness, and bright enough for a dimmed photo.
-BLUE, AMBER, RED, GREEN, PINK, WHITE, GREY = (
-    "#56b4e9",
-    "#f0c030",
-    "#ff5a36",
-    "#2fd0a0",
-    "#e58fd0",
-    "#ffffff",
-    "#a0a6b0",
-)
+BLUE = "#56b4e9"
+AMBER = "#f0c030"
+RED = "#ff5a36"
+GREEN = "#2fd0a0"
+PINK = "#e58fd0"
+WHITE = "#ffffff"
+GREY = "#a0a6b0"
 OUTCOMES = {  # in drawing order, so that the worst are on top and get their labels first
     MatchedBy.MASKED: ("difficult", GREY),
     MatchedBy.THRESHOLD: ("matched by threshold", BLUE),
@@ -56,8 +54,10 @@ def object_labels(record: Record, classes: Sequence[str], ious: Array) -> Array:
 
 
 def variant_panels(record: Record, job: Job, classes: Sequence[str], top: int, epoch: int) -> list[Panel]:
-    """Objects and foreground anchors; with proposals, also the `top` ones and `epoch`'s draw of RoIs."""
-    row, boxes, outcome = record.row("anchor_targets"), record.gt_boxes, object_outcomes(record, job)
+    """Objects and foreground anchors; with proposals, also the `top` ones and `epoch`'s sample of RoIs."""
+    row = record.row("anchor_targets")
+    boxes = record.gt_boxes
+    outcome = object_outcomes(record, job)
     labels = object_labels(record, classes, row["gt_best_iou"])
     by_outcome = [
         Layer(name, boxes[outcome == kind], color, 2, labels[outcome == kind].tolist())
@@ -67,7 +67,8 @@ def variant_panels(record: Record, job: Job, classes: Sequence[str], top: int, e
     objects = Layer("objects", boxes, WHITE, 2)
 
     threshold = job.anchor_targets.fg_threshold
-    anchors, strong = record.anchors()[row["fg_index"]], row["fg_iou"] >= threshold
+    anchors = record.anchors()[row["fg_index"]]
+    strong = row["fg_iou"] >= threshold
     foreground = [
         Layer("by the best-anchor rule", anchors[~strong], AMBER),
         Layer(f"IoU {threshold:g} or more", anchors[strong], BLUE),
@@ -77,12 +78,13 @@ def variant_panels(record: Record, job: Job, classes: Sequence[str], top: int, e
         Panel("Foreground anchors, before sampling", [*foreground, objects]),
     ]
     if record.has_proposals:
-        proposals, rois = record.proposals()[0], record.roi_sample(epoch)
-        drawn = [
+        proposals = record.proposals()[0]
+        rois = record.roi_sample(epoch)
+        sampled = [
             Layer("background", rois.rois[rois.labels == 0], GREY + "60"),
             Layer("foreground", rois.rois[rois.labels > 0], GREEN),
         ]
         title = f"Top {min(top, len(proposals)):,} of {len(proposals):,} proposals"
         panels.append(Panel(title, [Layer("proposals", proposals[:top], PINK), objects]))
-        panels.append(Panel(f"RoIs sampled for epoch {epoch}", [*drawn, objects]))
+        panels.append(Panel(f"RoIs sampled for epoch {epoch}", [*sampled, objects]))
     return panels

@@ -32,9 +32,11 @@ class Pairs(NamedTuple):
 def close_pairs(images: Iterable[tuple[Array, Array, Array]], offset: Real) -> Pairs:
     """Best first. Each image gives its objects' numbers, their boxes, and its proposals."""
     none = np.zeros(0, int)
-    parts, first = [Pairs(none, none, none, np.zeros(0, offset.dtype))], 0
+    parts = [Pairs(none, none, none, np.zeros(0, offset.dtype))]
+    first = 0
     for numbers, boxes, proposals in images:
-        step, others = MATRIX_CELLS // (len(proposals) + 1) + 1, proposals.astype(offset.dtype)
+        step = MATRIX_CELLS // (len(proposals) + 1) + 1
+        others = proposals.astype(offset.dtype)
         for start in range(0, len(boxes), step):
             ious = kernels_for("cpu").overlaps(
                 boxes[start : start + step].astype(offset.dtype), others, offset
@@ -57,9 +59,11 @@ def paired_ious(pairs: Pairs, count: int, objects: int) -> Array:
 @kernel
 def _pair_up(pairs: Pairs, count: int, paired: Array, taken: Array) -> None:
     for place in range(len(pairs.gt)):
-        gt, proposal = pairs.gt[place], pairs.proposal[place]
+        gt = pairs.gt[place]
+        proposal = pairs.proposal[place]
         if pairs.rank[place] < count and not paired[gt] and not taken[proposal]:
-            paired[gt], taken[proposal] = pairs.iou[place], True
+            paired[gt] = pairs.iou[place]
+            taken[proposal] = True
 
 
 def count_found(ious: Array) -> Array:

@@ -25,7 +25,9 @@ class Moments:
     """Of dx, dy, dw and dh."""
 
     def __init__(self) -> None:
-        self.count, self._sum, self._squares = 0, np.zeros(4), np.zeros(4)
+        self.count = 0
+        self._sum = np.zeros(4)
+        self._squares = np.zeros(4)
 
     def add(self, deltas: Array) -> None:
         self.count += len(deltas)
@@ -51,12 +53,16 @@ class Statistics:
     """Of the unflipped variant at one short side, so that no object counts twice; but of all problems."""
 
     def __init__(self, location: Location, manifest: Manifest, short_side: int) -> None:
-        self.location, self.manifest, self.job, self.short_side = location, manifest, manifest.job, short_side
+        self.location = location
+        self.manifest = manifest
+        self.job = manifest.job
+        self.short_side = short_side
         self._rules = Rules(self.job)
         self.images: list[ImageCounts] = []
         shapes = sum(map(len, manifest.base_anchors))
         self.shape_laid, self.shape_usable, self.shape_fg = np.zeros((3, shapes), np.int64)
-        self.anchor_deltas, self.roi_deltas = Moments(), Moments()
+        self.anchor_deltas = Moments()
+        self.roi_deltas = Moments()
         self.found = np.zeros((len(recall.COUNTS), len(recall.IOUS)), np.int64)
         self.found_shared = 0  # objects at the lowest IoU, if one proposal may serve several
         self.proposal_counts: list[int] = []  # of the images that have proposals
@@ -87,7 +93,8 @@ class Statistics:
 
     def _add_shapes(self, images: dict[str, Any], anchors: dict[str, Any]) -> None:
         grids = make_grids(self._rules, np.array([images["resized_height"], images["resized_width"]], int).T)
-        planes, (index, offsets) = grids.planes, anchors["fg_index"]
+        planes = grids.planes
+        (index, offsets) = anchors["fg_index"]
         self.shape_laid += (planes["rows"] * planes["cols"]).sum(axis=0)
         self.shape_usable += ((planes["row1"] - planes["row0"]) * (planes["col1"] - planes["col0"])).sum(
             axis=0
@@ -100,13 +107,12 @@ class Statistics:
 
     def _add_recall(self, images: dict[str, Any], proposals: dict[str, Any]) -> Array:
         """Returns the shard's `found_iou`. Difficult objects are not sought, in any preset."""
-        (boxes, offsets), (kept, kept_offsets) = (
-            join_columns(images, BOX, "gt_"),
-            join_columns(proposals, BOX),
-        )
+        (boxes, offsets) = join_columns(images, BOX, "gt_")
+        (kept, kept_offsets) = join_columns(proposals, BOX)
         row_of = {image_id: row for row, image_id in enumerate(images["image_id"])}
         rows = [row_of[image_id] for image_id in proposals["image_id"]]  # a rejected variant has no proposals
-        present, easy = np.isin(owners(offsets), rows), ~images["gt_difficult"].values
+        present = np.isin(owners(offsets), rows)
+        easy = ~images["gt_difficult"].values
         numbers = [offsets[row] + np.flatnonzero(easy[offsets[row] : offsets[row + 1]]) for row in rows]
         each_image = zip(numbers, np.split(kept, kept_offsets[1:]), strict=False)
         pairs = recall.close_pairs(((gt, boxes[gt], own) for gt, own in each_image), self._rules.iou_offset)

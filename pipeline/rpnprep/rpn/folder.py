@@ -1,4 +1,4 @@
-"""Maps that were saved beforehand, one `.npz` file a variant."""
+"""Maps that were saved beforehand, one `.npz` file per variant."""
 
 import io
 from collections.abc import Sequence

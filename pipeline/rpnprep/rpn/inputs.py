@@ -18,7 +18,8 @@ class RpnInputs:
     """One shard's maps or pictures. `entries` have been through `with_pictures`."""
 
     def __init__(self, source: Source, entries: Iterable[Entry], memo: Memo) -> None:
-        self.source, self._memo = source, memo
+        self.source = source
+        self._memo = memo
         self._entries = {entry.image_id: entry for entry in entries}
         self._seen: dict[str | None, str] = {}  # each file's digest, or why it has none, when first asked
 
@@ -59,7 +60,8 @@ class RpnInputs:
         return None if file is None else signature([f"{self.source.root}/{file}"])
 
     def _read(self, file: str | None) -> bytes:
-        what, path = "picture" if self.source.is_model else "map", f"{self.source.root}/{file}"
+        what = "picture" if self.source.is_model else "map"
+        path = f"{self.source.root}/{file}"
         if file is None:
             raise Rejection(f"missing_{what}", f"the image has no {what}")
         try:

@@ -19,7 +19,7 @@ class Request(NamedTuple):
     flipped: bool
     resized: tuple[int, int]  # height, width
     padded: tuple[int, int]
-    grids: Sequence[tuple[int, int, int]]  # rows, columns and anchors a cell, for each level
+    grids: Sequence[tuple[int, int, int]]  # rows, columns and anchors per cell, for each level
 
 
 class Source(Protocol):

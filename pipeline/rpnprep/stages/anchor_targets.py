@@ -22,7 +22,8 @@ def anchor_targets_table(
     grids = make_grids(rules, variants.resized)
     matches = match_anchors(grids, variants.ground_truth, rules, kernels)
     sample = sample_anchors(grids, matches, variant_seeds(seed, keys, 0, "anchors"), rules)
-    inside, fg = count_inside(grids), np.diff(matches.fg_offsets)
+    inside = count_inside(grids)
+    fg = np.diff(matches.fg_offsets)
     columns = {
         **key_columns(keys),
         "num_anchors": grids.num_anchors,
@@ -46,7 +47,8 @@ def _notes(variants: Variants, inside: Array, gt_best_iou: Array) -> list[Proble
     for row in np.flatnonzero((inside == 0) | (untouched > 0)).tolist():
         height, width = variants.resized[row]
         if inside[row] == 0:
-            kind, detail = "no_anchor_fits", f"no anchor fits inside {width} x {height}, so every label is -1"
+            kind = "no_anchor_fits"
+            detail = f"no anchor fits inside {width} x {height}, so every label is -1"
         else:
             kind = "object_without_anchor"
             detail = f"{untouched[row]} of its objects touch no usable anchor, so none is positive for them"

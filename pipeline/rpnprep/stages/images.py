@@ -11,9 +11,11 @@ from rpnprep.support.ragged import offsets_of
 
 
 def images_table(variants: Variants, job: Job) -> pa.Table:
-    records, objects = [variants.records[index] for index in variants.record.tolist()], variants.ground_truth
+    records = [variants.records[index] for index in variants.record.tolist()]
+    objects = variants.ground_truth
     padded = pad(variants.resized, job.image)
-    cells, levels = grid_sizes(padded, Rules(job)), offsets_of([len(job.anchors.strides)] * len(variants))
+    cells = grid_sizes(padded, Rules(job))
+    levels = offsets_of([len(job.anchors.strides)] * len(variants))
     every_origin = [origin for record in variants.records for origin in record.origins]
     origins = [every_origin[place] for place in variants.source.tolist()]
     columns = {
@@ -32,9 +34,8 @@ def images_table(variants: Variants, job: Job) -> pa.Table:
         **split_columns(BOX, objects.dontcare, objects.dontcare_offsets, "dontcare_"),
     }
     for axis, side in enumerate(("height", "width")):
-        columns[side], columns[f"resized_{side}"] = variants.size[:, axis], variants.resized[:, axis]
-        columns[f"padded_{side}"], columns[f"grid_{side}"] = (
-            padded[:, axis],
-            ListColumn(cells[..., axis].ravel(), levels),
-        )
+        columns[side] = variants.size[:, axis]
+        columns[f"resized_{side}"] = variants.resized[:, axis]
+        columns[f"padded_{side}"] = padded[:, axis]
+        columns[f"grid_{side}"] = ListColumn(cells[..., axis].ravel(), levels)
     return to_table("images", columns)

@@ -30,7 +30,8 @@ class Location:
             except (pa.ArrowException, OSError) as error:
                 raise UsageError(f"{self.label}: {str(error).replace(place, self.label)}") from None
         else:
-            filesystem, root = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(place))
+            filesystem = fs.LocalFileSystem()
+            root = os.path.abspath(os.path.expanduser(place))
         self.root = root.rstrip("/")
         self.is_local = isinstance(filesystem, fs.LocalFileSystem)
         self._filesystems = {os.getpid(): filesystem}

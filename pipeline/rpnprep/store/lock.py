@@ -66,7 +66,8 @@ def _lease(location: Location) -> Iterator[Callable[[], None]]:
         if location.read(LOCK) != seen:
             raise busy(location)
 
-    token, done = uuid.uuid4().hex.encode(), threading.Event()
+    token = uuid.uuid4().hex.encode()
+    done = threading.Event()
 
     def is_ours() -> bool:
         return (location.read(LOCK) or b"").startswith(token)

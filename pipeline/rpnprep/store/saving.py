@@ -44,7 +44,8 @@ def save(content: bytes | memoryview, file: Path) -> None:
 
 
 def encode_png(picture: Image.Image) -> bytes:
-    notes, content = PngImagePlugin.PngInfo(), io.BytesIO()
+    notes = PngImagePlugin.PngInfo()
+    content = io.BytesIO()
     notes.add_text("Software", SIGNATURE)
     picture.save(content, "PNG", pnginfo=notes)
     return content.getvalue()

@@ -89,7 +89,9 @@ def _check_receipt(location: Location, name: str, content: bytes, manifest: Mani
 def _check_shard(
     location: Location, manifest: Manifest, place: int, present: dict[str, int]
 ) -> Iterator[Fault]:
-    number, tables, sound = manifest.shards[place].number, {}, True
+    number = manifest.shards[place].number
+    tables = {}
+    sound = True
     for stage in manifest.stages:
         for name in files.table_file(stage, number), files.problems_file(stage, number):
             content = location.read(name) if name in present else None

@@ -20,7 +20,8 @@ _WHO = f"{__version__} {os.getuid() if hasattr(os, 'getuid') else ''}"  # either
 
 def signature(paths: Iterable[str], facts: bytes = b"") -> str | None:
     """Of the files' status and of `facts`; None if a file is too fresh. Take it before reading them."""
-    now, seen = time.time_ns(), [_WHO]
+    now = time.time_ns()
+    seen = [_WHO]
     for path in paths:
         try:
             status = os.stat(path)
@@ -55,7 +56,8 @@ class Memo:
     def put(self, name: str, signed: str | None, value: Any) -> None:
         """`value` is anything that JSON gives back as it was."""
         if signed and self._slots.get(name) != [signed, value]:
-            self._slots[name], self.changed = [signed, value], True
+            self._slots[name] = [signed, value]
+            self.changed = True
 
     def encode(self) -> bytes:
         text = json.dumps(self._slots).encode()

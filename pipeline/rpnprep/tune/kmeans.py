@@ -22,7 +22,8 @@ def centered_ious(centers: Array, sides: Array) -> Array:
 
 def _spread_out(sides: Array, count: int, rng: np.random.Generator) -> Array:
     """k-means++: each new centre is likelier the further it is from those before."""
-    centers, distance = np.empty((count, 2)), np.ones(len(sides))
+    centers = np.empty((count, 2))
+    distance = np.ones(len(sides))
     for place in range(count):
         weights = distance**2 + 1e-12  # there may be fewer distinct sizes than centres
         centers[place] = sides[rng.choice(len(sides), p=weights / weights.sum())]
@@ -34,7 +35,8 @@ def _settle(sides: Array, centers: Array) -> Array:
     """Lloyd's steps until no box changes cluster. Medians give a higher mean IoU than means do."""
     member = np.full(len(sides), -1)
     for _ in range(MAX_STEPS):
-        before, member = member, centered_ious(centers, sides).argmax(axis=0)
+        before = member
+        member = centered_ious(centers, sides).argmax(axis=0)
         changed = before != member
         if not changed.any():
             break

@@ -50,7 +50,8 @@ class TuningObjects:
     def _by_size(self) -> tuple[Array, Array, GroundTruth]:
         """Neighbours do not bear on an object's best IoU, so all images of one size are matched as one."""
         sizes, group, counts = np.unique(self.resized, axis=0, return_inverse=True, return_counts=True)
-        order, offsets = np.argsort(group.ravel(), kind="stable"), ragged.offsets_of(counts)
+        order = np.argsort(group.ravel(), kind="stable")
+        offsets = ragged.offsets_of(counts)
         return sizes, order, ordinary_objects(self.boxes[order], offsets)
 
 

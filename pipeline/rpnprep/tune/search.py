@@ -25,7 +25,8 @@ def merit(best_ious: Array, target: float, fg_threshold: float) -> float:
 
 def climb(start: Array, score: Callable[[Array], float]) -> tuple[float, Array]:
     """The highest score that steps along one axis at a time reach from `start`, and where."""
-    best, point = score(start), start
+    best = score(start)
+    point = start
     for factor in FACTORS:
         for _ in range(MAX_SWEEPS):
             before = best

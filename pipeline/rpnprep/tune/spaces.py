@@ -20,7 +20,8 @@ class Space(NamedTuple):
 
 def scales_and_ratios(job: Job, sides: Array) -> Space:
     """As many of each as the job has. Starts from the job's, and from the spread of (G, 2) box sides."""
-    anchors, count = job.anchors, len(job.anchors.scales)
+    anchors = job.anchors
+    count = len(job.anchors.scales)
 
     def settings(vector: Array) -> AnchorKeys:
         rounded = [float(f"{value:.3g}") for value in vector]

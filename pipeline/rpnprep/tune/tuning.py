@@ -101,7 +101,8 @@ def _shuffled(entries: Sequence[Entry], seed: int) -> list[Entry]:
 def _propose(
     job: Job, searched: TuningObjects, target: float, rng: np.random.Generator
 ) -> dict[str, AnchorKeys]:
-    sides, start = searched.sides(job), job
+    sides = searched.sides(job)
+    start = job
     clusters = cluster_shapes(sides, len(spaces.shapes_of(job)), rng)
     proposed = {
         "current": job.anchors.model_dump(include={"shapes"} if job.anchors.shapes else {"scales", "ratios"}),
@@ -138,7 +139,8 @@ def _fit(best: Array, target: float, job: Job) -> Fit:
 
 def _mean_and_margin(values: Array, image: Array) -> tuple[float, float | None]:
     """Objects of one image tend to be alike, so the standard error counts images, not objects."""
-    mean, images = float(values.mean()), len(np.unique(image))
+    mean = float(values.mean())
+    images = len(np.unique(image))
     if images < FEW_IMAGES:
         return mean, None
     residuals = np.bincount(image, values - mean)

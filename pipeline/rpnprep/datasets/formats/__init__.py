@@ -1,4 +1,4 @@
-"""One module a format. Each is imported on first use, and its parsing library with it."""
+"""One module per format. Each is imported on first use, and its parsing library with it."""
 
 import importlib
 from collections.abc import Sequence

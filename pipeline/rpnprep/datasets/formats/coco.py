@@ -1,4 +1,4 @@
-"""COCO: a JSON file a split, with boxes as x, y, width, height in continuous pixels.
+"""COCO: a JSON file per split, with boxes as x, y, width, height in continuous pixels.
 
 The file is loaded once, and each image's part of it becomes that entry's payload.
 """
@@ -43,10 +43,8 @@ def list_images(root: Path, splits: Sequence[str]) -> Dataset:
             with suppress(UsageError, FileNotFoundError, IsADirectoryError, PermissionError):
                 categories += coco_json.load(root / file, Categories).categories
     categories.sort(key=_category_order)
-    classes, ids = (
-        tuple(str(each.name) for each in categories),
-        tuple(id_text(each.id) for each in categories),
-    )
+    classes = tuple(str(each.name) for each in categories)
+    ids = tuple(id_text(each.id) for each in categories)
     return Dataset("coco", root, names, merge(groups), classes, category_ids=ids)
 
 

@@ -1,4 +1,4 @@
-"""Data sets that keep an annotation file an image, and list their splits in text files: VOC and KITTI."""
+"""Data sets that keep an annotation file per image, and list their splits in text files: VOC and KITTI."""
 
 import re
 from collections.abc import Iterator, Sequence

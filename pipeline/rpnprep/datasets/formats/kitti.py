@@ -1,4 +1,4 @@
-"""KITTI object labels: a text file an image, a line an object, with boxes in continuous pixels."""
+"""KITTI object labels: a text file per image, a line per object, with boxes in continuous pixels."""
 
 from functools import partial
 

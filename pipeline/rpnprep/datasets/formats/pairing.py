@@ -67,7 +67,7 @@ class Pairing:
             example = self.entry(next(iter(counts))).annotation[:200]
             raise UsageError(
                 f"{self.root / split_file}: none of its {len(counts):,} ids has an annotation file, "
-                f"such as {example!r}; a split file holds one id a line"
+                f"such as {example!r}; a split file holds one id per line"
             )
         return [once(self.entry(stem), count, split_file) for stem, count in counts.items()]
 

@@ -1,4 +1,4 @@
-"""PASCAL VOC: an XML file an image, with boxes as inclusive pixel numbers."""
+"""PASCAL VOC: an XML file per image, with boxes as inclusive pixel numbers."""
 
 import os
 import re
@@ -75,7 +75,8 @@ def find_picture(root: Path, folder: str, annotation: str, content: bytes) -> st
         name = re.split(r"[/\\]", path.strip())[-1]  # the folders are those of the annotator's machine
         stem, suffix = os.path.splitext(name)
         if suffix.lower() not in PICTURE_SUFFIXES:
-            stem, suffix = name, ""
+            stem = name
+            suffix = ""
         # A copied file keeps its source's <filename>, and that picture is not this image.
         if os.path.exists(f"{root}/{os.path.dirname(annotation)}/{stem}.xml"):
             continue
@@ -122,7 +123,9 @@ def _fields(element: Element) -> dict[str, str | None]:
 
 def _labels(element: Element, position: int) -> Iterator[Label]:
     """An <object>'s own boxes: some tools put all those of one class into one. A <part>'s do not count."""
-    names, boxes, kind = [], [], ORDINARY
+    names = []
+    boxes = []
+    kind = ORDINARY
     for child in element:
         tag = child.tag.lower()
         if tag == "name":

@@ -1,4 +1,4 @@
-"""YOLO: a text file a picture, with rows of class number, centre and size as fractions of the picture."""
+"""YOLO: a text file per picture, with rows of class number, centre and size as fractions of the picture."""
 
 from collections.abc import Sequence
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""The small data set that the package draws for itself, in any of the formats."""
+"""The small data set that the package generates, in any of the formats."""
 
 from pathlib import Path
 

@@ -59,15 +59,19 @@ def _landscape(pen: ImageDraw.ImageDraw, random: Random, width: int, height: int
         for shift, lift in ((-0.9, 0.55), (0, 0.9), (0.9, 0.6)):
             left = x + (shift - 0.8) * size
             pen.ellipse((left, y - lift * size, left + 1.6 * size, y + 0.3 * size), (255, 255, 255, 150))
-    ground, horizon = random.choice((0.1, 0.14, 0.22, 0.3, 0.52)), random.uniform(0.25, 0.45)
+    ground = random.choice((0.1, 0.14, 0.22, 0.3, 0.52))
+    horizon = random.uniform(0.25, 0.45)
     for ridge in range(4):
-        level, phase = (horizon + 0.15 * ridge) * height, random.uniform(0, math.tau)
-        swing, wave = random.uniform(0.02, 0.06) * height, random.uniform(3, 9) / width
+        level = (horizon + 0.15 * ridge) * height
+        phase = random.uniform(0, math.tau)
+        swing = random.uniform(0.02, 0.06) * height
+        wave = random.uniform(3, 9) / width
         crest = [(x, level + swing * math.sin(phase + wave * x)) for x in range(0, width + 8, 8)]
         color = _color(ground + 0.01 * ridge, 0.16 + 0.07 * ridge, 0.88 - 0.04 * ridge)
         pen.polygon([*crest, (width, height), (0, height)], color)
     for _ in range(random.randint(20, 50)):
-        x, y = random.uniform(0, width), random.uniform(horizon + 0.1, 1) * height
+        x = random.uniform(0, width)
+        y = random.uniform(horizon + 0.1, 1) * height
         size = random.uniform(4, 26) * y / height
         color = _color(ground + random.uniform(-0.1, 0.1), random.uniform(0.1, 0.5), random.uniform(0.5, 1))
         pen.ellipse((x - size, y - size / 2, x + size, y + size / 2), (*color, 170))
@@ -96,14 +100,16 @@ def _hidden_share(a: Box, b: Box) -> float:
 def _huddle(random: Random, name: str, area: Box) -> list[Box]:
     x1, y1, x2, y2 = area
     stretch = math.sqrt(SHAPES[name].aspects[0])
-    w, h = 0.35 * (y2 - y1) * stretch, 0.35 * (y2 - y1) / stretch
+    w = 0.35 * (y2 - y1) * stretch
+    h = 0.35 * (y2 - y1) / stretch
     corners = [(random.uniform(x1, x2 - w), y1 + (y2 - h - y1) * row / 13) for row in range(14)]
     return [(x, y, x + w, y + h) for x, y in corners]
 
 
 def _paint(pen: ImageDraw.ImageDraw, random: Random, name: str, box: Box, opacity: int) -> None:
     shape = SHAPES[name]
-    hue, saturation = random.uniform(*shape.hues), random.uniform(0.6, 0.85)
+    hue = random.uniform(*shape.hues)
+    saturation = random.uniform(0.6, 0.85)
     value = random.uniform(0.55, 0.7) if name == "tree" else random.uniform(0.8, 0.95)
     paints = {
         "body": _color(hue, saturation, value),

@@ -55,9 +55,12 @@ def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: Anch
     floor = min(reached, np.float64(rule.bg_threshold))
     notable = min(0.9999 * reached, np.float64(rule.fg_threshold))  # below this: neither best nor strong
 
-    best, ties, own_area = type(rule.offset)(0), 0, area(box, rule.offset)
+    best = type(rule.offset)(0)
+    ties = 0
+    own_area = area(box, rule.offset)
     for shape in range(len(planes)):
-        plane, cell = planes[shape], load(base, shape)
+        plane = planes[shape]
+        cell = load(base, shape)
         x, y = axes(cell, plane, box, rule.offset, rule.border_after_matching)
         needed = needed_area(x, y, floor)
         top, bottom = window(y, needed / (x.most + x.slack))
@@ -80,7 +83,8 @@ def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: Anch
             for col in range(max(left, first), min(right, last)):
                 shared = widths[unsigned(col)] * height
                 overlap = shared / (sides[unsigned(col)] * side + own_area - shared)
-                index, inside = index_at(plane, row, col), unsigned(col - plane.col0) < inner
+                index = index_at(plane, row, col)
+                inside = unsigned(col - plane.col0) < inner
                 marks.near[unsigned(index >> 6)] |= as_int((overlap >= rule.bg_threshold) & inside) << (
                     index & 63
                 )
@@ -88,7 +92,8 @@ def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: Anch
                     continue
                 if overlap >= best:
                     ties = 1 if overlap > best else ties + 1
-                    best, marks.ties[unsigned(ties - 1)] = overlap, index if inside else ~index
+                    best = overlap
+                    marks.ties[unsigned(ties - 1)] = index if inside else ~index
                 if overlap >= rule.fg_threshold and inside:
                     if not marks.flags[index] & STRONG or overlap > marks.best_iou[index]:
                         marks.best_iou[index], marks.best_gt[index] = overlap, gt
@@ -116,12 +121,14 @@ def _claim(ties: Array, gt: int, claim: bool, mask: bool, marks: Marks) -> None:
 def _cover(base: Array, planes: Array, box: Box, rule: AnchorRule, marks: Marks) -> None:
     """Add one don't-care area's share of each anchor that it touches."""
     for shape in range(len(planes)):
-        plane, cell = planes[shape], load(base, shape)
+        plane = planes[shape]
+        cell = load(base, shape)
         x, y = axes(cell, plane, box, rule.offset, False)
         (left, right), (top, bottom) = window(x, np.float64(0)), window(y, np.float64(0))
         for row in range(top, bottom):
             for col in range(left, right):
-                anchor, index = anchor_at(cell, plane, row, col), index_at(plane, row, col)
+                anchor = anchor_at(cell, plane, row, col)
+                index = index_at(plane, row, col)
                 share = intersection(anchor, box, rule.offset) / area(anchor, rule.offset)
                 marks.cover[index] = marks.cover[index] + share if marks.flags[index] & COVERED else share
                 _mark(marks, index, COVERED)
@@ -142,7 +149,8 @@ def _own_best(anchor: Box, boxes: Array, offset: Real) -> int:
     """The first best object of a claimed anchor. It need not have visited: its IoU may be low."""
     # IoUs order as their bits do. Two reductions of integers vectorise, which a crowded image needs.
     count = len(boxes) // 4
-    best, best_gt = 0, count
+    best = 0
+    best_gt = count
     for gt in range(count):
         best = max(best, _iou_bits(anchor, load(boxes, gt), offset))
     for gt in range(count):
@@ -170,15 +178,18 @@ def _label(
     """Append one image's foreground and ignored anchors to `out` at `ends`, and clear the marks."""
     fg, ignored = ends
     for word in range(anchors // 64 + 1):
-        near, touched = marks.near[word], marks.touched[word]
+        near = marks.near[word]
+        touched = marks.touched[word]
         if not near | touched:
             continue
         marks.near[word] = marks.touched[word] = 0
         neither = near
         while touched:
-            index, bit = 64 * word + lowest_bit(touched), touched & -touched
+            index = 64 * word + lowest_bit(touched)
+            bit = touched & -touched
             touched ^= bit
-            flags, marks.flags[unsigned(index)] = marks.flags[unsigned(index)], 0
+            flags = marks.flags[unsigned(index)]
+            marks.flags[unsigned(index)] = 0
             if flags & MASKED or (flags & COVERED and marks.cover[index] > rule.dontcare_threshold):
                 neither |= bit
                 continue
@@ -191,7 +202,9 @@ def _label(
             else:
                 gt = marks.best_gt[index] if flags & STRONG else _own_best(anchor, boxes, rule.offset)
             box = load(boxes, gt)
-            out.fg_index[fg], out.fg_gt[fg], out.fg_iou[fg] = index, gt, iou(anchor, box, rule.offset)
+            out.fg_index[fg] = index
+            out.fg_gt[fg] = gt
+            out.fg_iou[fg] = iou(anchor, box, rule.offset)
             store(out.fg_deltas, fg, encode_box(anchor, box, coder))
             fg += 1
         while neither:

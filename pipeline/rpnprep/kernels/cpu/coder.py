@@ -10,7 +10,8 @@ from rpnprep.kernels.jit import inline, kernel
 from rpnprep.support.arrays import Array, Real
 
 HALF = np.float32(0.5)
-LN2, LOG2_E = math.log(2), 1 / math.log(2)
+LN2 = math.log(2)
+LOG2_E = 1 / math.log(2)
 ATANH = tuple(2 / power for power in range(21, 0, -2))
 SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 TAYLOR = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
@@ -30,7 +31,10 @@ def exp(x: Real) -> Real:
 
 @inline
 def log(x: Real) -> Real:
-    """Likewise. With x = m * 2**k and m near 1, log x = k log 2 + 2 atanh((m - 1) / (m + 1))."""
+    """log in float64, rounded to float32.
+
+    With x = m * 2**k and m near 1, log x = k log 2 + 2 atanh((m - 1) / (m + 1)).
+    """
     bits = np.float64(x).view(np.int64)
     doublings = (bits - SQRT_HALF_BITS) >> 52
     rest = np.int64(bits - (doublings << 52)).view(np.float64)

@@ -57,7 +57,10 @@ def _binning(boxes: Array, order: Array, strips: int, threshold: Real, offset: R
     for row in order[:: len(order) // 128 + 1]:
         x1, y1, x2, y2 = load(boxes, as_int(row))
         x, y = np.float64(x1) + x2, np.float64(y1) + y2
-        left, top, right, bottom = min(left, x), min(top, y), max(right, x), max(bottom, y)
+        left = min(left, x)
+        top = min(top, y)
+        right = max(right, x)
+        bottom = max(bottom, y)
     bits = 0  # positive floats order as their bits do, and a maximum of integers vectorises
     for row in range(len(boxes) // 4):
         x1, y1, x2, y2 = load(boxes, row)
@@ -104,7 +107,8 @@ def _test_against_kept(
     count = len(rows)
     while count:
         _test_against_blocks(boxes, rows, count, rule, index, chunk)
-        before, count = count, 0
+        before = count
+        count = 0
         for turn in range(before):
             n = standing[unsigned(count)] = standing[turn]
             block = blocks[unsigned(n)] = index.following[unsigned(blocks[unsigned(n)])]
@@ -128,7 +132,8 @@ def _test_against_blocks(
         for turn in range(count):
             n = unsigned(active[turn])
             suspects[turn], words[n], tested[n] = next_suspect(index, blocks[n], bins[n], words[n], tested[n])
-        before, count = count, 0
+        before = count
+        count = 0
         for turn in range(before):
             active[unsigned(count)] = active[turn]
             n = unsigned(active[turn])

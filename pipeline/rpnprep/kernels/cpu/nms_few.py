@@ -15,7 +15,7 @@ LANES = 16  # divides FEW
 
 @inline
 def _count_better(scores: Array, size: int, better: Array) -> None:
-    """For each of `size` scores, how many are higher. Four a pass save loads and stores."""
+    """For each of `size` scores, how many are higher. Four per pass save loads and stores."""
     for row in range(size):
         better[row] = 0
     for row in range(0, size, 4):
@@ -30,8 +30,11 @@ def suppress_few(
     boxes: Array, given_scores: Array, given_groups: Array, threshold: float, offset: float, keep: Array
 ) -> int:
     """Fill `keep`. Returns how many are kept, or -1 if a value is not finite. The groups may be empty."""
-    count, most, extra = len(boxes), np.float32(threshold), np.float32(offset)
-    size, finite = (count + LANES - 1) & -LANES, True
+    count = len(boxes)
+    most = np.float32(threshold)
+    extra = np.float32(offset)
+    size = (count + LANES - 1) & -LANES
+    finite = True
     for row in range(count):
         for value in boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3], given_scores[row]:
             finite &= abs(value) < np.float32(np.inf)
@@ -46,29 +49,33 @@ def suppress_few(
     for row in range(size):
         groups[row] = 0
         x1[row] = y1[row] = x2[row] = y2[row] = ZERO
-        scores[row], flags[row] = -np.inf, 0
+        scores[row] = -np.inf
+        flags[row] = 0
     for row in range(count):
         scores[row] = given_scores[row]
     _count_better(scores, size, better)
     for row in range(count):  # equal scores share a count, and take the places after it in turn
         place = unsigned(better[row] + flags[unsigned(better[row])])
         flags[unsigned(better[row])] += 1
-        x1[place], y1[place], x2[place], y2[place] = (
-            boxes[row, 0],
-            boxes[row, 1],
-            boxes[row, 2],
-            boxes[row, 3],
-        )
+        x1[place] = boxes[row, 0]
+        y1[place] = boxes[row, 1]
+        x2[place] = boxes[row, 2]
+        y2[place] = boxes[row, 3]
         groups[place] = given_groups[row] if len(given_groups) else 0
         rows[place] = row
 
-    kept, areas, suppressed = 0, scores, flags
+    kept = 0
+    areas = scores
+    suppressed = flags
     for n in range(size):
-        areas[n], suppressed[n] = area((x1[n], y1[n], x2[n], y2[n]), extra), 0
+        areas[n] = area((x1[n], y1[n], x2[n], y2[n]), extra)
+        suppressed[n] = 0
     for n in range(count):
         if suppressed[n]:
             continue
-        keep[unsigned(kept)], box, own_area = rows[n], (x1[n], y1[n], x2[n], y2[n]), areas[n]
+        keep[unsigned(kept)] = rows[n]
+        box = (x1[n], y1[n], x2[n], y2[n])
+        own_area = areas[n]
         kept += 1
         if kept == len(keep):
             break

@@ -60,11 +60,9 @@ def index_room(chains: int, entries: int) -> tuple[Array, Array]:
 @inline
 def empty_index(chains: int, words: Array, boxes: Array) -> Index:
     blocks = len(boxes) // (4 * BLOCK)
-    used, following, last = (
-        words[:blocks],
-        words[blocks : 2 * blocks],
-        words[2 * blocks : 2 * blocks + chains + 1],
-    )
+    used = words[:blocks]
+    following = words[blocks : 2 * blocks]
+    last = words[2 * blocks : 2 * blocks + chains + 1]
     for chain in range(chains + 1):
         last[chain] = chain
     sets = words[3 * blocks + 1 :]
@@ -132,7 +130,10 @@ shared_words: Callable[[Array, Four], int] = intrinsic(_shared_words)
 def _lines(block: int, bins: int) -> Four:
     """Where a block has the sets of these packed bins."""
     start = block * 4 * BINS
-    x, y, area, aspect = (bins >> 24) % BINS, bins >> 16 & 255, bins >> 8 & 255, bins & 255
+    x = (bins >> 24) % BINS
+    y = bins >> 16 & 255
+    area = bins >> 8 & 255
+    aspect = bins & 255
     return (
         (start + x) * WORDS,
         (start + BINS + y) * WORDS,
@@ -208,7 +209,8 @@ def insert(index: Index, first_chain: int, box: Box, binning: Binning, threshold
         slot = index.used[block]
         index.used[block] += 1
         store(index.boxes, block * BLOCK + slot, box)
-        word, bit = block * BLOCK_WORDS + (slot >> 6), 1 << (slot & 63)
+        word = block * BLOCK_WORDS + (slot >> 6)
+        bit = 1 << (slot & 63)
         _set(index.sets, word, (max(left - strip * BINS, 0), min(right - strip * BINS, BINS - 1)), bit)
         _set(index.sets, word + BINS * WORDS, ys, bit)
         _set(index.sets, word + 2 * BINS * WORDS, areas, bit)

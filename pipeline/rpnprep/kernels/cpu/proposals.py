@@ -53,14 +53,13 @@ def _propose_image(
     while True:
         count = 0
         for number, (level, first) in enumerate(zip(maps, grids.levels.tolist(), strict=False)):
-            base, planes = grids.base[first:].ravel(), grids.planes[image, first:]
+            base = grids.base[first:].ravel()
+            planes = grids.planes[image, first:]
             count = collect(level.scores, level.deltas, cutoffs[number], base, planes, number, into, count)
         boxes = decode(into.anchors[: 4 * count].reshape(-1, 4), into.deltas[: 4 * count], coder)
-        passes, counted, order = (
-            np.empty(count, bool),
-            np.zeros(len(maps), np.int64),
-            rank(into.scores[:count]),
-        )
+        passes = np.empty(count, bool)
+        counted = np.zeros(len(maps), np.int64)
+        order = rank(into.scores[:count])
         _clip(boxes.ravel(), bounds, rule, coder.offset, passes)
         order = order[: _cut(order, into.levels, passes, rule, counted)]
         keep = suppress(boxes, order, into.levels, len(maps), rule.nms_threshold, coder.offset, rule.post_nms)

@@ -28,7 +28,8 @@ def _rank_by_counting(scores: Array, keys: Array, order: Array) -> None:
     for row in range(len(order)):
         keys[row] = (_descending(scores[row]) << 31) | row
     for row in range(len(order)):
-        key, before = keys[row], 0
+        key = keys[row]
+        before = 0
         for other in range(len(order)):
             before += keys[other] < key
         order[unsigned(before)] = row

@@ -22,14 +22,20 @@ def _match(
 ) -> None:
     for image in range(len(offsets) - 1):
         start, stop = offsets[image], offsets[image + 1]
-        own, count = boxes[4 * start : 4 * stop], stop - start
-        labels, matches, ious = out.label[start:stop], out.gt[start:stop], out.iou[start:stop]
+        own = boxes[4 * start : 4 * stop]
+        count = stop - start
+        labels = out.label[start:stop]
+        matches = out.gt[start:stop]
+        ious = out.iou[start:stop]
         for row in range(count):
-            best[row], cover[row], matches[row] = ZERO, ZERO, 0
+            best[row] = ZERO
+            cover[row] = ZERO
+            matches[row] = 0
 
         first = ground_truth.offsets[image]
         for gt in range(first, ground_truth.offsets[image + 1]):
-            box, number = load(ground_truth.boxes, gt), np.int32(gt - first)
+            box = load(ground_truth.boxes, gt)
+            number = np.int32(gt - first)
             # As an integer: those order like non-negative floats, and their maximum vectorises.
             highest: Any = np.int32(0)
             for row in range(count):
@@ -54,7 +60,8 @@ def _match(
                 BACKGROUND if (best[row] >= rule.bg_range_low) & (best[row] < rule.bg_range_high) else IGNORED
             )
             label = FOREGROUND if best[row] >= rule.fg_threshold else label
-            labels[row], ious[row] = IGNORED if cover[row] > rule.dontcare_threshold else label, best[row]
+            labels[row] = IGNORED if cover[row] > rule.dontcare_threshold else label
+            ious[row] = best[row]
 
 
 def match_rois(boxes: Array, offsets: Array, ground_truth: GroundTruth, rule: RoiRule) -> RoiMatches:

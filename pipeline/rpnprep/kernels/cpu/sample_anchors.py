@@ -40,7 +40,9 @@ def _sample(
     listed, sampled, picks = sets[0], sets[1], sets[2]
     count = 0
     for image in range(len(seeds)):
-        planes, seed, inside = grid[image], seeds[image], 0
+        planes = grid[image]
+        seed = seeds[image]
+        inside = 0
         for shape in range(len(planes)):
             starts[shape] = inside
             inside += (planes[shape].row1 - planes[shape].row0) * (planes[shape].col1 - planes[shape].col0)
@@ -76,7 +78,8 @@ def _sample(
             while bits:
                 index = 64 * word + lowest_bit(bits)
                 bits &= bits - 1
-                out.indices[unsigned(count)], out.labels[unsigned(count)] = index, has(listed, index)
+                out.indices[unsigned(count)] = index
+                out.labels[unsigned(count)] = has(listed, index)
                 count += 1
         for word in range(words):
             listed[word] = sampled[word] = 0

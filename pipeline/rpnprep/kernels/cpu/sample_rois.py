@@ -31,10 +31,8 @@ def _sample(
     pool, picks, sampled = scratch
     count = 0
     for image in range(len(seeds)):
-        first, second = (
-            labels[runs[0, image] : runs[0, image + 1]],
-            labels[runs[1, image] : runs[1, image + 1]],
-        )
+        first = labels[runs[0, image] : runs[0, image + 1]]
+        second = labels[runs[1, image] : runs[1, image + 1]]
         taken = as_int(0)
         for label, most in ((FOREGROUND, quota), (BACKGROUND, size)):
             total = as_int(0)

@@ -57,8 +57,12 @@ def collect(
     count: int,
 ) -> int:
     """Append a level's anchors that score at least `cutoff`, and return the new length."""
-    plane, hits, everything = planes[0], out.hits, cutoff == EVERYTHING
-    anchors, moves, first = out.anchors, out.deltas, count
+    plane = planes[0]
+    hits = out.hits
+    everything = cutoff == EVERYTHING
+    anchors = out.anchors
+    moves = out.deltas
+    first = count
     for row in range(plane.rows):
         cells = scores[row * plane.cols : (row + 1) * plane.cols]
         # Most cells of a fine level have no such anchor. They are passed over in loops without branches.
@@ -69,16 +73,17 @@ def collect(
                 hits[col] |= cells[col, shape] >= cutoff
         found = 0
         for col in range(plane.cols):
-            hit, hits[unsigned(found)] = hits[col], col
+            hit = hits[col]
+            hits[unsigned(found)] = col
             found += hit
 
         for col in hits[:found]:
-            cell, shift = (
-                unsigned(row * plane.cols + col),
-                anchor_at((ZERO, ZERO, ZERO, ZERO), plane, row, col),
-            )
+            cell = unsigned(row * plane.cols + col)
+            shift = anchor_at((ZERO, ZERO, ZERO, ZERO), plane, row, col)
             for shape in range(plane.per_cell):
-                score, own, box = scores[cell, shape], deltas[cell, shape], load(base, shape)
+                score = scores[cell, shape]
+                own = deltas[cell, shape]
+                box = load(base, shape)
                 anchor = box[0] + shift[0], box[1] + shift[1], box[2] + shift[2], box[3] + shift[3]
                 store(anchors, count, anchor)
                 store(moves, count, (own[0], own[1], own[2], own[3]))

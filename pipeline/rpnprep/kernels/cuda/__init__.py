@@ -47,7 +47,9 @@ def has_context() -> bool:
         driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
     except OSError:
         return False
-    count, flags, active = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
+    count = ctypes.c_int()
+    flags = ctypes.c_uint()
+    active = ctypes.c_int()
     driver.cuDeviceGetCount(ctypes.byref(count))  # stays 0 if nothing has started the driver
     for device in range(count.value):
         driver.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(active))

@@ -33,7 +33,7 @@ __device__ void mark(AnchorSets sets, int image, int index) {
   atomicOr(&bits_of(sets, image)[index / WARP], 1u << index % WARP);
 }
 
-// One warp an object: find its best anchors, and mark those and all that reach the background threshold.
+// One warp per object: find its best anchors, and mark those and all that reach the background threshold.
 // Without the 1, the compiler spills registers on some cards, to fit more blocks.
 KERNEL(THREADS, 1)
 mark_objects(Matching matching, const int64* owners, int count, AnchorSets marked) {
@@ -136,7 +136,7 @@ label_marked(Matching matching, AnchorSets marked, AnchorSets foreground, Anchor
   }
 }
 
-// One block an image: list a set in ascending order. Each thread takes one run of words.
+// One block per image: list a set in ascending order. Each thread takes one run of words.
 KERNEL(THREADS)
 list_members(AnchorSets sets, const int64* offsets, int* members) {
   const int image = blockIdx.x, run = (sets.words + THREADS - 1) / THREADS;

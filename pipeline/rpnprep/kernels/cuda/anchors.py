@@ -39,8 +39,11 @@ class Targets(NamedTuple):
 
 
 def match_anchors(grids: Grids, ground_truth: GroundTruth, rule: AnchorRule, coder: Coder) -> AnchorMatches:
-    real, images, gts = type(rule.offset), len(grids.planes), len(ground_truth.boxes)
-    module, words = Module("anchors.cu", real), blocks(grids.num_anchors.max(initial=0), WARP)
+    real = type(rule.offset)
+    images = len(grids.planes)
+    gts = len(ground_truth.boxes)
+    module = Module("anchors.cu", real)
+    words = blocks(grids.num_anchors.max(initial=0), WARP)
     base, planes, gt_owners, dontcare_owners, *rest = upload(
         *grid_arrays(grids),
         *(
@@ -67,7 +70,8 @@ def match_anchors(grids: Grids, ground_truth: GroundTruth, rule: AnchorRule, cod
 
     fg_offsets, ignore_offsets = offsets_of(fg_sizes), offsets_of(ignore_sizes)
     fg_starts, ignore_starts = upload((fg_offsets, np.int64), (ignore_offsets, np.int64))
-    fg, rows = int(fg_offsets[-1]), (int(ignore_offsets[-1]),)
+    fg = int(fg_offsets[-1])
+    rows = (int(ignore_offsets[-1]),)
     out = Packed(*[((fg,), np.int32)] * 2, ((fg,), np.float32), ((fg, 4), np.float32), (rows, np.int32))
     targets = Targets(fg_starts, *out.arrays[:-1])
     module.launch("list_members", (images, 1), foreground, fg_starts, targets.anchors)

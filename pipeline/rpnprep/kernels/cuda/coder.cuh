@@ -33,7 +33,8 @@ __device__ float portable_exp(float x) {
   return float(series * __longlong_as_double((long long)(int(doublings) + 1023) << 52));
 }
 
-// Likewise. With x = m * 2^k and m near 1, log x = k log 2 + 2 atanh((m - 1) / (m + 1)).
+// log in float64, rounded to float32.
+// With x = m * 2^k and m near 1, log x = k log 2 + 2 atanh((m - 1) / (m + 1)).
 __device__ float portable_log(float x) {
   constexpr long long SQRT_HALF_BITS = 0x3FE6A09E667F3BCD, ONE_DOUBLING = 1LL << 52;
   constexpr double ATANH[] = {2.0 / 21, 2.0 / 19, 2.0 / 17, 2.0 / 15, 2.0 / 13, 2.0 / 11,

@@ -13,7 +13,8 @@ struct GroundTruth {
 // The share of a box that lies in its image's don't-care areas, summed in their order as on the CPU.
 __device__ Real dontcare_share(Box box, GroundTruth ground_truth, int image, Real offset) {
   Real share = 0;
-  for (int64 each = ground_truth.dontcare_offsets[image]; each < ground_truth.dontcare_offsets[image + 1]; ++each) {
+  const int64* offsets = ground_truth.dontcare_offsets;
+  for (int64 each = offsets[image]; each < offsets[image + 1]; ++each) {
     const Real shared = intersection(box, ground_truth.dontcare[each], offset);
     if (shared > 0) share += shared / area(box, offset);
   }

@@ -15,7 +15,8 @@ def check(kernels: Kernels) -> None:
     places = np.arange(100, dtype=np.float32)
     boxes = (np.outer(places, [0.3, 0, 0.3, 0]) + np.array([0, 0, 1.1, 0.7])).astype(np.float32)
     sides, shared = boxes[:, 2:] - boxes[:, :2], boxes[0, 2:] - boxes[:, :2]
-    areas, shared = sides.prod(axis=1), shared.clip(min=0).prod(axis=1)
+    areas = sides.prod(axis=1)
+    shared = shared.clip(min=0).prod(axis=1)
 
     try:
         overlaps = kernels.overlaps(boxes, boxes[:1], np.float32(0)).get()[:, 0]

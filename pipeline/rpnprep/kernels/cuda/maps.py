@@ -11,7 +11,9 @@ from rpnprep.kernels.jit import kernel
 from rpnprep.support.arrays import Array, DeviceArray
 
 # A `Maps` struct is the scores' address and 2 strides, then the deltas' address and 3 strides.
-FIELDS, ADDRESSES, STRIDES = 7, [0, 3], [1, 2, 4, 5, 6]
+FIELDS = 7
+ADDRESSES = [0, 3]
+STRIDES = [1, 2, 4, 5, 6]
 FLOAT_BYTES = 4
 PART_BYTES = 32 << 20  # the kernels start on this much of a batch while the rest is on its way
 
@@ -42,7 +44,8 @@ class HostMaps:
             _describe(scores, deltas, table, row)
         self._levels = levels
 
-        cells, shapes = (planes["rows"] * planes["cols"]).ravel(), planes["per_cell"].ravel()
+        cells = (planes["rows"] * planes["cols"]).ravel()
+        shapes = planes["per_cell"].ravel()
         reach = table[:, STRIDES] * (np.stack([cells, shapes, cells, shapes, np.full_like(cells, 4)], 1) - 1)
         below, span = (np.add.reduceat(each, [0, 2], axis=1) for each in (-reach.clip(max=0), abs(reach)))
         sizes = (span + FLOAT_BYTES) * (cells > 0)[:, None]
@@ -73,6 +76,7 @@ def locate(maps: Sequence[Sequence[LevelMaps]], planes: Array) -> DeviceMaps | H
 @kernel
 def _describe(scores: Array, deltas: Array, table: Array, row: int) -> None:
     """Compiled, because NumPy takes microseconds to give an address."""
-    table[row, 0], table[row, 3] = scores.ctypes.data, deltas.ctypes.data
+    table[row, 0] = scores.ctypes.data
+    table[row, 3] = deltas.ctypes.data
     table[row, 1], table[row, 2] = scores.strides
     table[row, 4], table[row, 5], table[row, 6] = deltas.strides

@@ -111,7 +111,7 @@ convolve_depthwise(Maps in, Maps out, Convolution layer, const float* weights, c
   }
 }
 
-// One block a row.
+// One block per row.
 KERNEL(THREADS)
 average_rows(const float* rows, int length, float* means) {
   __shared__ float warp_sums[THREADS / WARP];

@@ -37,7 +37,9 @@ class ConvLayer:
     """`weights` is (output channels, input channels, side, side), with 1 input channel if `depthwise`."""
 
     def __init__(self, layer: Convolution, weights: Array, bias: Array, depthwise: bool) -> None:
-        self._layer, self._channels, self._depthwise = layer, len(bias), depthwise
+        self._layer = layer
+        self._channels = len(bias)
+        self._depthwise = depthwise
         if not depthwise:
             missing = -len(bias) % CONV_CHANNELS
             bias, weights = np.pad(bias, (0, missing)), np.pad(weights, [(0, missing), *[(0, 0)] * 3])
@@ -45,22 +47,26 @@ class ConvLayer:
         self._parameters = upload((weights, np.float32), (bias, np.float32))
 
     def __call__(self, values: DeviceArray) -> DeviceArray:
-        layer, source = self._layer, _maps(values)
+        layer = self._layer
+        source = _maps(values)
         reach = layer.dilation * (layer.side - 1) + 1
         rows, cols = ((side + 2 * layer.padding - reach) // layer.stride + 1 for side in values.shape[2:])
         out = _empty(source.images, self._channels, rows, cols)
         if self._depthwise:
-            kernel, grid = "convolve_depthwise", _by_plane(out)
+            kernel = "convolve_depthwise"
+            grid = _by_plane(out)
         else:
             threads = blocks(out.images * rows * cols, CONV_PIXELS)
-            kernel, grid = "convolve", grid_for(blocks(out.channels, CONV_CHANNELS), threads)
+            kernel = "convolve"
+            grid = grid_for(blocks(out.channels, CONV_CHANNELS), threads)
         NETWORK.launch(kernel, grid, source, out, layer, *self._parameters)
         return out.values
 
 
 def average(values: DeviceArray) -> DeviceArray:
     """Over all axes but the first two, which are kept with length 1."""
-    (values,), (images, channels) = upload((values, np.float32)), values.shape[:2]
+    images, channels = values.shape[:2]
+    (values,) = upload((values, np.float32))
     means = cupy.empty((images, channels, *[1] * (values.ndim - 2)), np.float32)
     NETWORK.launch("average_rows", (means.size, 1), values, values.size // means.size, means)
     return means

@@ -127,7 +127,7 @@ __device__ bool survives(Suppression nms, int list, bool entered) {
   return stands;
 }
 
-// One block a list. A thread takes one of the candidates from `first` to `stop`, and then one entrant.
+// One block per list. A thread takes one of the candidates from `first` to `stop`, and then one entrant.
 // Without the 1, the compiler spills registers on some cards, to fit more blocks.
 KERNEL(SLAB, 1)
 settle_slab(Suppression nms, int first, int stop) {

@@ -56,7 +56,8 @@ def suppress(
     groups: DeviceArray | None = None,
 ) -> None:
     """Move each sorted list's kept keys and boxes to its front, and count them in `kept`, from 0."""
-    count, words = len(kept), SLAB // WARP
+    count = len(kept)
+    words = SLAB // WARP
     beaten, rivals = cupy.empty((count, words), np.uint32), cupy.empty((count, words, SLAB), np.uint32)
     grouping = (False, cupy.empty(1, np.int64)) if groups is None else (True, groups)
     state = argument(Suppression(lists, threshold, offset, limit, *grouping, kept, beaten, rivals))

@@ -33,7 +33,7 @@ struct Proposing {
   Coder coder;
 };
 
-// What one list is drawn from. Its anchors are numbered from 0.
+// What one list is selected from. Its anchors are numbered from 0.
 struct Level {
   Maps maps;
   Bounds bounds;
@@ -131,7 +131,7 @@ __device__ Key cutoff(const unsigned* ranks, Level level, int wanted) {
   return high;
 }
 
-// One block a list: fill it with the keys of its top N, in any order.
+// One block per list: fill it with the keys of its top N, in any order.
 KERNEL(SELECT_THREADS)
 select_top(Proposing batch, int first_list, Ranks all_ranks, Lists lists) {
   __shared__ int count;

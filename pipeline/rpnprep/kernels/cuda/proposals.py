@@ -41,7 +41,8 @@ def propose(
     planes = grids.planes[:, grids.levels[:-1]]
     anchors = (planes["rows"] * planes["cols"] * planes["per_cell"]).ravel()  # of each list
     room = np.minimum(anchors, rule.pre_nms)
-    count, longest = len(room), int(room.max(initial=0))
+    count = len(room)
+    longest = int(room.max(initial=0))
 
     source = locate(maps, planes)
     base, all_planes, first_shapes, table, bounds, rank_offsets, list_offsets = upload(
@@ -60,7 +61,8 @@ def propose(
 
     def work_on(part: slice) -> None:
         own = lists._replace(offsets=lists.offsets[part], counts=lists.counts[part])
-        size, struct = len(own.counts), argument(batch)
+        size = len(own.counts)
+        struct = argument(batch)
         grid = grid_for(size, anchors[part].max(initial=0), ANCHORS_PER_BLOCK)
         PROPOSALS.launch("rank_anchors", grid, struct, part.start, ranks)
         PROPOSALS.launch("select_top", (size, 1), struct, part.start, ranks, lists, threads=SELECT_THREADS)

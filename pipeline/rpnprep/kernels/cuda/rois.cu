@@ -1,4 +1,4 @@
-// Label boxes by their best IoU with their image's objects, one thread a box.
+// Label boxes by their best IoU with their image's objects, one thread per box.
 #include "ground_truth.cuh"
 
 constexpr signed char FOREGROUND = 1, BACKGROUND = 0, IGNORED = -1;

@@ -31,7 +31,8 @@ class Transfer:
     def __init__(self, sources: Array, sizes: Array) -> None:
         self._starts = starts = offsets_of(sizes + -sizes % CACHE_LINE)
         room = max(int(starts[-1]), 1)
-        self._pinned, self._memory = cupy.cuda.alloc_pinned_memory(room), cupy.cuda.alloc(room)
+        self._pinned = cupy.cuda.alloc_pinned_memory(room)
+        self._memory = cupy.cuda.alloc(room)
         self.destinations = starts[:-1] + self._memory.ptr
         self._copies = np.stack([starts[:-1] + self._pinned.ptr, sources, sizes], axis=1)
         cuts = np.flatnonzero(np.diff(starts[:-1] // PIECE_BYTES)) + 1

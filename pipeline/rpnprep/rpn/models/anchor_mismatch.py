@@ -8,7 +8,8 @@ from rpnprep.ops.base_anchors import base_anchors
 
 def anchor_mismatch(job: Job, preset: str) -> str | None:
     """The first thing that decoding depends on in which `job` differs from `preset`, if any."""
-    ours, theirs = job.dotted(), (trained := make_job({"preset": preset})).dotted()
+    ours = job.dotted()
+    theirs = (trained := make_job({"preset": preset})).dotted()
     for key in ("anchors.strides", "boxes.inclusive", "anchors.step", "anchor_targets.coder_weights"):
         if ours[key] != theirs[key]:
             return f"{key} is {ours[key]}, not {theirs[key]}"

@@ -43,7 +43,9 @@ class Runner:
     """`trial` is a picture that the network is known to take."""
 
     def __init__(self, model: Model, network: Network, trial: Request) -> None:
-        self.model, self.network, self.trial = model, network, trial
+        self.model = model
+        self.network = network
+        self.trial = trial
         self._logged: set[tuple[tuple[str, int | None], ...]] = set()
 
     def maps(self, requests: Sequence[Request]) -> list[Answer]:
@@ -70,7 +72,9 @@ class Runner:
 
     def decode(self, requests: dict[int, Request]) -> Batch:
         """The requests have one canvas."""
-        decoded, rejections, settings = {}, {}, self.model.settings
+        decoded = {}
+        rejections = {}
+        settings = self.model.settings
         for row, request in requests.items():
             try:
                 decoded[row] = self.model.feed(request)

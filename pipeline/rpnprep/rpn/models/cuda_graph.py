@@ -37,9 +37,11 @@ class CudaGraph:
         for tensor in graph.initializer:
             if tensor.name not in weights:
                 self._constants[tensor.name] = onnx.numpy_helper.to_array(tensor)
-        self._input, self._outputs = graph.input[0].name, [each.name for each in graph.output]
+        self._input = graph.input[0].name
+        self._outputs = [each.name for each in graph.output]
         self._steps: list[Step] = []
-        nodes, uses = list(graph.node), Counter(name for node in graph.node for name in node.input)
+        nodes = list(graph.node)
+        uses = Counter(name for node in graph.node for name in node.input)
         only_user = {name: node for node in nodes for name in node.input if uses[name] == 1}
         while nodes:
             node = nodes.pop(0)
@@ -64,7 +66,8 @@ class CudaGraph:
 
     def _add(self, node: onnx.NodeProto) -> None:
         """A node whose inputs are all constants becomes one itself."""
-        inputs, output = list(node.input), node.output[0]
+        inputs = list(node.input)
+        output = node.output[0]
         function = partial(OPERATORS[node.op_type], **_attributes(node))
         if self._constants.keys() >= set(inputs):
             self._constants[output] = function(*(self._constants[name] for name in inputs))
@@ -79,7 +82,8 @@ class CudaGraph:
     ) -> tuple[Step, set[str]]:
         """With the batch norm and activation that follow it, if any; and the outputs of those."""
         weights, *given = (self._constants[name].astype(np.float64) for name in node.input[1:])
-        bias, settings = given[0] if given else np.zeros(len(weights)), _attributes(node)
+        bias = given[0] if given else np.zeros(len(weights))
+        settings = _attributes(node)
         layer = network.Convolution(
             *(settings[name][0] for name in ("kernel_shape", "strides", "pads", "dilations"))
         )
@@ -87,7 +91,8 @@ class CudaGraph:
         if (norm := only_user.get(outputs[-1])) and norm.op_type == "BatchNormalization":
             scale, shift, mean, variance = (self._constants[name] for name in norm.input[1:])
             factor = scale / np.sqrt(variance.astype(np.float64) + _attributes(norm)["epsilon"])
-            weights, bias = weights * factor[:, None, None, None], (bias - mean) * factor + shift
+            weights = weights * factor[:, None, None, None]
+            bias = (bias - mean) * factor + shift
             outputs.append(norm.output[0])
         if (activation := only_user.get(outputs[-1])) and activation.op_type in ACTIVATIONS:
             layer = layer._replace(activation=ACTIVATIONS[activation.op_type])

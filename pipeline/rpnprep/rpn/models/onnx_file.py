@@ -53,7 +53,8 @@ class OnnxNetwork(Network):
         # Kept, because the session borrows their memory.
         self._weights = [onnxruntime.OrtValue.ortvalue_from_numpy(each) for each in weights.values()]
         options.add_external_initializers(list(weights), self._weights)
-        self._has_cuda, providers = CUDA in onnxruntime.get_available_providers(), list[Any]([CPU])
+        self._has_cuda = CUDA in onnxruntime.get_available_providers()
+        providers = list[Any]([CPU])
         if device == "cuda" and self._has_cuda:
             onnxruntime.preload_dlls()  # or it does not find the libraries that pip installed
             # By default cuDNN times its algorithms and takes the fastest, which differs between workers.
@@ -61,7 +62,8 @@ class OnnxNetwork(Network):
         self._session = onnxruntime.InferenceSession(path, options, providers)
         self._session.disable_fallback()  # or an error would move it to the CPU unseen
         self.on_gpu = CUDA in self._session.get_providers()  # it drops a provider that does not load
-        self._input, self._outputs = _input(self._session, path), _output_names(self._session, path)
+        self._input = _input(self._session, path)
+        self._outputs = _output_names(self._session, path)
 
     def gpu_obstacle(self) -> str:
         return "" if self._has_cuda else "onnxruntime is its CPU build, not onnxruntime-gpu"

@@ -40,7 +40,8 @@ class PythonCallable(Model):
     def load(self, device: str) -> Network:
         sys.path[:] = [*self.folders, *(each for each in sys.path if each not in self.folders)]
         importlib.invalidate_caches()
-        had_context, tf32 = cuda.has_context(), self.settings.precision == "tf32"
+        had_context = cuda.has_context()
+        tf32 = self.settings.precision == "tf32"
         with _imported_afresh(self.name.partition(":")[0].partition(".")[0], self.folders):
             model = pkgutil.resolve_name(self.name)
             if not _is_module(model) and _takes_nothing(model):
@@ -81,8 +82,11 @@ class FunctionNetwork(Network):
     """A function picks its own device. It is on a GPU if its outputs are, or if it made a CUDA context."""
 
     def __init__(self, name: str, forward: Callable[[Array], Outputs], tf32: bool, had_context: bool) -> None:
-        self._forward, self._tf32, self._had_context = forward, tf32, had_context
-        self._name, self._seen = name, False
+        self._forward = forward
+        self._tf32 = tf32
+        self._had_context = had_context
+        self._name = name
+        self._seen = False
 
     def __call__(self, batch: Array) -> Outputs:
         with ExitStack() as stack:
@@ -95,7 +99,8 @@ class FunctionNetwork(Network):
             on_device = any(on_gpu(scores) for scores, _ in outputs)
             if not self._had_context and cuda.has_context():
                 _MADE_THE_CONTEXT.add(self._name)
-            self._seen, self.on_gpu = True, on_device or self._name in _MADE_THE_CONTEXT
+            self._seen = True
+            self.on_gpu = on_device or self._name in _MADE_THE_CONTEXT
         return outputs
 
     def gpu_obstacle(self) -> str:

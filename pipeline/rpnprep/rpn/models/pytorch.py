@@ -39,7 +39,9 @@ class TorchNetwork(Network):
 
     def __init__(self, module: Any, forward: Callable[[Any], Outputs], device: str, tf32: bool) -> None:
         self.on_gpu = device == "cuda" and not self.gpu_obstacle()
-        self._forward, self._tf32, self._place = forward, tf32, "cuda" if self.on_gpu else "cpu"
+        self._forward = forward
+        self._tf32 = tf32
+        self._place = "cuda" if self.on_gpu else "cpu"
         module.to(self._place).eval()
 
     def __call__(self, batch: Array) -> Outputs:
@@ -66,7 +68,8 @@ def one_thread() -> Iterator[None]:
 @contextmanager
 def precision(tf32: bool) -> Iterator[None]:
     """Left to itself, PyTorch runs a GPU's convolutions in TF32, and a model may ask that of products too."""
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    cudnn = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
     changes: list[tuple[Any, str, Any, Any]]
     try:
         changes = [(each, "allow_tf32", each.allow_tf32, tf32) for each in (cudnn, matmul)]

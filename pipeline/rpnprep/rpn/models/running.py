@@ -1,4 +1,4 @@
-"""A model as a source of maps: loaded once a process, and tried on one picture before any work."""
+"""A model as a source of maps: loaded once per process, and tried on one picture before any work."""
 
 import io
 import time

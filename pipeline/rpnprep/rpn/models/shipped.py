@@ -41,14 +41,17 @@ class ShippedNetwork(Network):
     def __init__(self, model: Shipped, device: str) -> None:
         published = backbone.backbone_weights(model.backbone_dir) if model.path == BUILTIN else {}
         weights = {name: each for name, each in published.items() if _is_in_graph(name)}
-        self._model, on_cpu = model, OnnxNetwork(model.path, "cpu", weights)
+        self._model = model
+        on_cpu = OnnxNetwork(model.path, "cpu", weights)
         self._graph: Callable[[Array], Sequence[Array]] = lambda batch: on_cpu(batch)[0]
         if device == "cuda" and not self.gpu_obstacle():
             from rpnprep.rpn.models.cuda_graph import CudaGraph
 
             on_gpu = CudaGraph(model.path, weights)
             _compare(on_gpu, self._graph)
-            self._graph, self.on_gpu, self.ignores_batch = on_gpu, True, True
+            self._graph = on_gpu
+            self.on_gpu = True
+            self.ignores_batch = True
 
     def __call__(self, batch: Array) -> Outputs:
         rows, cols = (side // STRIDE if self._model.rounds_down else None for side in batch.shape[2:])
