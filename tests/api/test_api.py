@@ -22,7 +22,12 @@ def arguments(space):
     return {"data": space.data, "out": space.out, "settings": space.settings}
 
 
-def test_run_status_verify_and_export(space, tmp_path, cli, capsys, caplog):
+def test_run_status_verify_and_export(space, tmp_path, cli, capsys, caplog, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "queue.py").write_text(
+        "raise ImportError('the current folder is not on the caller\\'s path')"
+    )
+    monkeypatch.setattr(logging.getLogger("rpnprep"), "propagate", True)
     space.annotation("0050").write_text("<annotation>")
     assert [each.tables["images"] for each in rpnprep.status("voc", **arguments(space)).stale] == ["new"] * 3
     result = rpnprep.run("voc", **arguments(space), workers=np.int64(0), progress=True)
@@ -57,6 +62,11 @@ def test_check(space):
 def test_errors_keep_their_type_and_words(space):
     with pytest.raises(UsageError, match=r"did you mean image\.flip"):
         rpnprep.run("voc", settings={"flip": False})
+    with pytest.raises(UsageError, match="module:callable"):
+        rpnprep.run("voc", rpn=lambda batch: batch)
+    for shards in [], [False, True], 0, "0,1":
+        with pytest.raises(UsageError, match="shard numbers"):
+            rpnprep.run("voc", shards=shards)
     space.run()
     with pytest.raises(UsageError, match="detectron2 or mmdet"):
         rpnprep.export(space.out, "coco")

@@ -206,6 +206,8 @@ def test_float16_is_widened_before_any_geometry():
         (lambda: layers.anchor_target_layer([SCORES] * 5, GT, None, None, INFO), "rpnprep.ops takes"),
         (lambda: layers.anchor_target_layer(SCORES, GT, None, None, INFO, preset="mmdet"), "5 levels"),
         (lambda: layers.generate_anchors(preset="torchvision"), "strides="),
+        (lambda: layers.proposal_layer(*OUTPUTS, [500, 400, 1], "TEST"), "does not fit an input of"),
+        (lambda: layers.clip_boxes(GT[:, :4], (3, 320, 320)), "im_shape"),
     ],
 )
 def test_wrong_arguments_are_named(call, saying):

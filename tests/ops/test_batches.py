@@ -157,6 +157,18 @@ def test_the_default_canvas_and_other_feature_sizes():
     assert labels.shape == (2, 3 * (713 + 165 + 35 + 6 + 1))
 
 
+def test_generators_and_a_dict_of_levels():
+    batch = Batch("torchvision")
+    targets = ops.anchor_targets(iter(batch.boxes), iter(batch.sizes), batch.rules)
+    assert_equal(targets.labels(), ops.anchor_targets(batch.boxes, batch.sizes, batch.rules).labels())
+    rest = batch.deltas, batch.sizes, batch.rules
+    named = dict(zip("01234", batch.scores, strict=True))
+    assert_equal(
+        ops.proposals(named, *rest, canvas=batch.canvas),
+        ops.proposals(batch.scores, *rest, canvas=batch.canvas),
+    )
+
+
 def test_an_empty_batch():
     targets = ops.anchor_targets([], [], TORCHVISION)
     assert (targets.labels().shape, targets.sampled(), targets.dense().deltas.shape) == (
@@ -279,6 +291,10 @@ MAPS = Batch("torchvision", images=1)
         (lambda: ops.roi_targets([BOX], [BOX], [[0]], TORCHVISION), "count from 1"),
         (lambda: ops.roi_targets([BOX], [BOX], [[1.9]], TORCHVISION), "whole numbers, not 1.9"),
         (lambda: ops.roi_targets([BOX], [BOX], [[3]], TORCHVISION).dense(3), "class 3"),
+        (lambda: ops.roi_targets([BOX], [BOX], [["cat"]], TORCHVISION), "classes must hold whole numbers"),
+        (lambda: ops.roi_targets([BOX], [BOX], [[1]], TORCHVISION, scores=[[np.nan]]), "NaN"),
+        (lambda: ops.anchor_targets([BOX], [SIZE], TORCHVISION, difficult=[[None]]), "difficult must hold"),
+        (lambda: ops.anchors(SIZE, ops.rules(), feature_sizes=[(16, 24)]), "at stride 16 does not fit"),
         (lambda: ops.nms(BOX, [1, 2], 0.5), "scores has shape"),
         (lambda: ops.nms(BOX, [1], 0.5, groups=[0.5]), "whole numbers"),
         (lambda: ops.nms(BOX, [1], 0.5, limit=-1), "None for no limit"),

@@ -138,6 +138,17 @@ def test_maps_of_any_precision_are_read_as_float32(torch, dtype):
         assert_array_equal(tensor.numpy(), array, strict=True)
 
 
+def test_boxes_that_know_their_format(torch):
+    from torchvision.tv_tensors import BoundingBoxes
+
+    corners, sized = (
+        BoundingBoxes([[10, 10, 80, 90]], format=name, canvas_size=(128, 128)) for name in ("XYXY", "XYWH")
+    )
+    assert ops.overlaps(corners, [[10, 10, 80, 90]], ops.rules("torchvision")).tolist() == [[1]]
+    with pytest.raises(ValueError, match="XYWH"):
+        ops.anchor_targets([sized], [(128, 128)], ops.rules("torchvision"))
+
+
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_in_dataloader_workers(torch, start):
     seeds = [[1, 2], [3, 4], [5, 6]]

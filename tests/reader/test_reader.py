@@ -71,17 +71,48 @@ def test_each_epoch_has_its_own_reproducible_draw(out):
     assert len({draw for epoch in range(4) for draw in draws(epoch)}) == 8
 
 
-def test_labels_overlaps_and_dense_targets(out):
+def test_anchor_targets_on_a_batchs_canvas(out):
     reader = rpnprep.open(out)
+    canvas = 192, 224
     for record in reader.for_epoch(2):
-        anchors, rule = record.anchors(), reader.job
+        anchors = record.anchors(canvas=canvas)
         inside = oracle.passes_border(
             anchors, np.array([record.resized_height, record.resized_width]), reader.job
         )
         objects = record.gt_boxes, record.gt_difficult, record.dontcare_boxes
-        expected, matched, *_ = oracle.anchor_labels(anchors, inside, *objects, rule)
+        expected, matched, *_ = oracle.anchor_labels(anchors, inside, *objects, reader.job)
+        assert len(anchors) > len(record.anchors())
+        assert_array_equal(record.anchor_labels(canvas=canvas), expected)
+        sample = record.anchor_sample(canvas=canvas)
+        assert_array_equal(record.anchor_targets(canvas=canvas).labels[sample.index], expected[sample.index])
+        fg = sample.index[sample.labels == 1]
+        decoded = record.decode_anchors(sample.deltas[sample.labels == 1], fg, canvas=canvas)
+        assert_allclose(decoded[:, :2], record.gt_boxes[matched[fg], :2], atol=1e-3)
+    for method in record.anchors, record.anchor_labels:
+        with pytest.raises(ValueError, match="the images need"):
+            method(canvas=(32, 224))
+
+
+def test_every_column_of_images_is_a_declared_attribute(out):
+    record = rpnprep.open(out)[0]
+    for name, cell in record.row("images").items():
+        assert name in vars(type(record))
+        assert_array_equal(getattr(record, name), cell)
+
+
+def test_labels_overlaps_and_dense_targets(out):
+    reader = rpnprep.open(out)
+    for record in reader.for_epoch(2):
+        anchors = record.anchors()
+        inside = oracle.passes_border(
+            anchors, np.array([record.resized_height, record.resized_width]), reader.job
+        )
+        objects = record.gt_boxes, record.gt_difficult, record.dontcare_boxes
+        expected, matched, *_ = oracle.anchor_labels(anchors, inside, *objects, reader.job)
         assert_array_equal(record.anchor_labels(), expected, strict=True)
-        assert_array_equal(record.overlaps(), oracle.overlaps(anchors, record.gt_boxes, rule.offset))
+        assert_array_equal(
+            record.overlaps(), oracle.overlaps(anchors, record.gt_boxes, oracle.iou_offset(reader.job))
+        )
 
         (labels, deltas, inner, outer), sample = record.anchor_targets(), record.anchor_sample(epoch=2)
         assert_array_equal(np.flatnonzero(labels >= 0), sample.index)

@@ -6,7 +6,6 @@ A wrong call raises `errors.UsageError`, and an output that cannot be read or wr
 from __future__ import annotations
 
 import logging
-import operator
 import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
@@ -48,17 +47,19 @@ def run(
     """
     from rpnprep.api.child import call_in_child
     from rpnprep.api.progress import progress_bar
-    from rpnprep.api.request import JobRequest
+    from rpnprep.api.request import JobRequest, shard_numbers
 
     where = {"device": device, "workers": workers, "address": address}
     request = JobRequest.of(job, settings, data=data, split=split, out=out, preset=preset, rpn=rpn, **where)
-    chosen = None if shards is None else set(map(operator.index, shards))
+    chosen = None if shards is None else shard_numbers(shards)
     with progress_bar(progress) as on_event:
         result: RunResult = call_in_child(
             "rpnprep.api.running:run_job", request, chosen, force, replace, on_event=on_event
         )
     if not result.ok:
         log.warning("%s lacks some images: see the result's `failed` and `problems`", result.output)
+    elif result.state != "complete":
+        log.warning("%s is %s: other shards are still stale", result.output, result.state)
     return result
 
 
@@ -71,13 +72,15 @@ def status(
     preset: str | None = None,
     rpn: Place | None = None,
     settings: Mapping[str, Any] | None = None,
+    replace: bool = False,
 ) -> Status:
     """What `run` would redo with the same arguments, and why. Nothing is written."""
     from rpnprep.api.child import call_in_child
     from rpnprep.api.request import JobRequest
 
     request = JobRequest.of(job, settings, data=data, split=split, out=out, preset=preset, rpn=rpn)
-    return call_in_child("rpnprep.api.planning:job_status", request)  # it may have to load a Python model
+    # In a child, since it may have to load a Python model.
+    return call_in_child("rpnprep.api.planning:job_status", request, replace)
 
 
 def check(

@@ -9,9 +9,9 @@ from rpnprep.planner.plan import Plan, make_plan
 from rpnprep.rpn.resolve import ResolvedRpn
 
 
-def job_status(request: JobRequest) -> Status:
+def job_status(request: JobRequest, replace: bool = False) -> Status:
     job, named = request.resolve()
-    return plan_status(make_plan(job, named=named))
+    return plan_status(make_plan(job, replace=replace, named=named))
 
 
 def plan_run(request: JobRequest, chosen: set[int] | None, force: bool, replace: bool) -> Plan:

@@ -1,7 +1,7 @@
 """From a call's arguments to a job."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, get_args
 
 from rpnprep.errors import UsageError
@@ -31,7 +31,11 @@ class JobRequest(NamedTuple):
     ) -> Self:
         """An option, such as `data`, wins over its entry in `settings`."""
         given = {OPTION_KEYS[name]: value for name, value in options.items() if value is not None}
-        return cls(os.fspath(target), _plain({**(settings or {}), **given}))
+        if not isinstance(target, str | os.PathLike):
+            raise UsageError(f"a job is a format's name, a job file or an output, not {target!r:.60}")
+        if not isinstance(settings, Mapping | None):
+            raise UsageError(f'settings takes a dict, such as {{"seed": 1}}, not a {type(settings).__name__}')
+        return cls(os.fspath(target), _plain({**(settings or {}), **given}, "settings"))
 
     def resolve(self) -> "tuple[Job, set[str]]":
         """The job, and the keys that the user named, here or in a job file or through the output."""
@@ -58,10 +62,25 @@ class JobRequest(NamedTuple):
         return make_job(settings), set(settings)
 
 
-def _plain(value: Any) -> Any:
-    """Paths as text, and NumPy's and pandas' values as Python's."""
+def _plain(value: Any, name: str) -> Any:
+    """Paths as text, and arrays and tensors as Python's own values. Raises UsageError."""
     if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: _plain(each, key) for key, each in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(each, name) for each in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return value.tolist() if hasattr(value, "tolist") else value
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    advice = "; name a model of your own as module:callable" if name == "rpn.source" else ""
+    raise UsageError(f"{name} takes text, numbers or lists of them, not a {type(value).__name__}{advice}")
+
+
+def shard_numbers(shards: Any) -> set[int]:
+    """Raises UsageError. With none, a run would only record its settings over shards made with others."""
+    numbers = _plain(list(shards) if isinstance(shards, Iterator | Set) else shards, "shards")
+    if not (isinstance(numbers, list) and numbers and all(type(each) is int for each in numbers)):
+        raise UsageError(f"shards takes a list of one or more shard numbers, not {numbers!r:.60}")
+    return set(numbers)

@@ -1,5 +1,6 @@
 """From TFFRCNN's arguments to those of `ops`."""
 
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -109,7 +110,7 @@ def image_seed(seed: int | None) -> Array:
     """Without a seed, NumPy's global state decides, as it does in the original."""
     if seed is None:
         return np.array([np.random.random() * 2**53], np.uint64)  # noqa: NPY002
-    return np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    return np.random.SeedSequence(operator.index(seed)).generate_state(1, np.uint64)
 
 
 def with_batch_index(boxes: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rpnprep import ops
 from rpnprep.layers.arguments import Keywords, rows_of
-from rpnprep.ops.array_kinds import AnyArray, ArrayKind, kind_of
+from rpnprep.ops.array_kinds import AnyArray, ArrayKind, kind_of, to_numpy
 from rpnprep.support.arrays import Array, DeviceArray, all_finite
 
 ENCODING = "boxes.inclusive", "boxes.center", "anchor_targets.coder_weights"
@@ -75,7 +75,9 @@ def clip_boxes(boxes: Any, im_shape: Sequence[float], **settings: Any) -> AnyArr
         clipped = _per_class(kind, boxes, "boxes").copy()
         if not all_finite(clipped):
             raise ValueError("boxes holds NaN or infinity")
-        height, width, *_ = im_shape
+        height, width, *rest = to_numpy(im_shape).tolist()
+        if not (0 < height < np.inf and 0 < width < np.inf) or (rest and height <= 4 < rest[0]):
+            raise ValueError(f"im_shape must start with the image's height and width, not be {im_shape}")
         for axis, side in enumerate((width, height)):
             clipped[:, axis::2] = clipped[:, axis::2].clip(0, float(side) - inclusive)
         return kind.give(clipped)

@@ -41,6 +41,7 @@ from rpnprep.kernels.interface import (
 from rpnprep.ops.arguments import (
     Seed,
     Size,
+    as_size,
     as_sizes,
     batch_grids,
     check_rules,
@@ -101,6 +102,7 @@ def anchor_targets(
     feature_sizes: each level's (rows, columns), for a network that rounds them otherwise than the rules.
     """
     check_rules(rules)
+    boxes = list(boxes)
     kind = kind_of(*boxes)
     sizes = as_sizes(image_sizes, "image_sizes")
     grids = batch_grids(sizes, rules, canvas, feature_sizes)
@@ -115,7 +117,8 @@ def anchor_targets(
 def anchors(canvas: Size, rules: Rules, *, feature_sizes: Sequence[Size] | None = None) -> Array:
     """The (K, 4) float32 anchors of a canvas, in NumPy, in order level, row, column, shape."""
     check_rules(rules)
-    return list_anchors(batch_grids(as_sizes([canvas], "canvas"), rules, canvas, feature_sizes), 0)
+    canvas = as_size(canvas, "canvas")
+    return list_anchors(batch_grids(np.array([canvas]), rules, canvas, feature_sizes), 0)
 
 
 class AnchorTargets:

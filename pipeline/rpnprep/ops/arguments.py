@@ -21,6 +21,7 @@ from rpnprep.support.ragged import owners
 
 Size = Sequence[int]  # height, width
 Seed = int | Sequence[int] | Array | None
+CELL_TOLERANCE = 4
 NO_BOXES = np.zeros((0, 4), np.float32)
 
 
@@ -62,7 +63,10 @@ def whole_numbers(values: AnyArray, name: str) -> Array:
     """As int64."""
     array = to_numpy(values)
     if array.dtype.kind not in "iub":
-        array = array.astype(np.float64)
+        try:
+            array = array.astype(np.float64)
+        except (TypeError, ValueError):
+            raise ValueError(f"{name} must hold whole numbers, not {array.flat[0]!r:.60}") from None
         if not (is_whole := (np.abs(array) < 2**53) & (array == np.trunc(array))).all():
             raise ValueError(f"{name} must hold whole numbers, not {array[~is_whole].flat[0]:g}")
     return array.astype(np.int64)
@@ -109,11 +113,9 @@ def given_truth(
     if difficult is None and dontcare is None:
         return GivenTruth(ordinary_objects(joined, offsets), offsets)
 
-    flags = (
-        np.zeros(len(joined), bool)
-        if difficult is None
-        else join_values(difficult, "difficult", offsets) != 0
-    )
+    flags = np.zeros(len(joined), bool)
+    if difficult is not None:
+        flags = whole_numbers(join_values(difficult, "difficult", offsets), "difficult") != 0
     areas, area_offsets = join_boxes(
         [NO_BOXES] * images if dontcare is None else dontcare, "dontcare", images
     )
@@ -177,9 +179,23 @@ def batch_grids(
             "sizes are (height, width)"
         )
     cells = None if feature_sizes is None else as_sizes(feature_sizes, "feature_sizes", least=0)
-    if cells is not None and len(cells) != len(strides := rules.settings.anchors.strides):
-        raise ValueError(f"feature_sizes has {len(cells)} levels, but anchors.strides has {len(strides)}")
+    if cells is not None:
+        _check_feature_sizes(cells, (canvas_height, canvas_width), rules, may_be_larger=canvas is None)
     return make_grids(rules, sizes, (canvas_height, canvas_width), cells)
+
+
+def _check_feature_sizes(cells: Array, canvas: tuple[int, int], rules: Rules, may_be_larger: bool) -> None:
+    """Unpadded convolutions lose a few cells. More than that means swapped sides or a wrong stride."""
+    strides = rules.settings.anchors.strides
+    if len(cells) != len(strides):
+        raise ValueError(f"feature_sizes has {len(cells)} levels, but anchors.strides has {len(strides)}")
+    for (rows, cols), stride in zip(cells.tolist(), strides, strict=True):
+        excess = rows - canvas[0] / stride, cols - canvas[1] / stride
+        if min(excess) < -CELL_TOLERANCE or (max(excess) > CELL_TOLERANCE and not may_be_larger):
+            raise ValueError(
+                f"a grid of ({rows}, {cols}) at stride {stride} does not fit an input of {canvas}; "
+                "sizes are (height, width), and levels run from the finest"
+            )
 
 
 def image_seeds(seed: Seed, images: int, purpose: str) -> Array:

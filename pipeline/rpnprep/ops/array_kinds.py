@@ -100,12 +100,18 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def from_torch(tensor: Any) -> DeviceArray:
+def from_torch(tensor: Any, to_cpu: bool = False) -> DeviceArray:
     """A view in NumPy, or through DLPack in CuPy, which then waits for torch's stream."""
+    if (
+        box_format := getattr(tensor, "format", None)
+    ) and box_format.name != "XYXY":  # of torchvision's tv_tensors
+        raise ValueError(f"the boxes are {box_format.name}, but must be XYXY: x1, y1, x2, y2")
     if tensor.requires_grad:
         tensor = tensor.detach()
     if tensor.dtype is sys.modules["torch"].bfloat16:  # NumPy has no such type
         tensor = tensor.float()
+    if to_cpu:
+        tensor = tensor.cpu()
     if not tensor.is_cuda:
         return tensor.numpy()
     import cupy
@@ -115,6 +121,6 @@ def from_torch(tensor: Any) -> DeviceArray:
 
 def to_numpy(values: AnyArray) -> Array:
     """For the small arguments that the host needs, such as sizes and ground truth."""
-    if type(values) is np.ndarray:
-        return values
-    return to_host(values) if not is_tensor(values) else from_torch(values if values.is_cpu else values.cpu())
+    if is_tensor(values):
+        return from_torch(values, to_cpu=not values.is_cpu)
+    return to_host(values)

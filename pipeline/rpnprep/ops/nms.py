@@ -5,7 +5,7 @@ of the same group, is strictly above the threshold. Stop when `limit` boxes are 
 
 Of equal scores, the earlier row is the better one. Boxes, scores and IoUs are float32.
 
-The kernels get this result without comparing all pairs: see `kernels/cpu/nms.py` and `kernels/cuda/nms.cu`.
+For how the kernels avoid most pairs of many boxes, see `kernels/cpu/nms.py` and `kernels/cuda/nms.cu`.
 """
 
 import operator
@@ -40,8 +40,8 @@ def nms(
         offset = float(rules.iou_offset)
         threshold_dtype = rules.settings.proposals.nms_threshold_dtype
     rounded = round_nms_threshold(float(threshold), threshold_dtype)
-    most = NO_LIMIT if limit is None else min(operator.index(limit), NO_LIMIT)
-    if most < 0:
+    max_kept = NO_LIMIT if limit is None else min(operator.index(limit), NO_LIMIT)
+    if max_kept < 0:
         raise ValueError(f"limit is {limit}; pass None for no limit")
 
     kind = kind_of(boxes, scores)
@@ -56,7 +56,7 @@ def nms(
         for name, values in ("scores", scores), ("groups", groups):
             if values is not None and values.shape != boxes.shape[:1]:
                 raise ValueError(f"{name} has shape {values.shape}, but there are {len(boxes)} boxes")
-        kept = kind.kernels.nms(boxes, scores, groups, rounded, offset, most or 1)
+        kept = kind.kernels.nms(boxes, scores, groups, rounded, offset, max_kept or 1)
     if kept is None:
         raise ValueError("the boxes or scores hold NaN or infinity")
-    return kind.give(kept if most else kept[:0])
+    return kind.give(kept if max_kept else kept[:0])

@@ -12,7 +12,8 @@ The names are settings of `proposals`.
 Of equal scores, the anchor with the lower index is the better one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,7 @@ def proposals(
     scales: how much each image was enlarged, if `min_size` counts original pixels. By default, 1.
     """
     check_rules(rules)
-    scores, deltas = ([maps] if hasattr(maps, "ndim") else list(maps) for maps in (scores, deltas))
+    scores, deltas = _by_level(scores), _by_level(deltas)
     if len(scores) != len(deltas):
         raise ValueError(f"scores has {len(scores)} levels, but deltas has {len(deltas)}")
     kind = kind_of(*scores, *deltas)
@@ -66,6 +67,11 @@ def proposals(
             raise ValueError(rejection.detail) from None
         kept = select_proposals(grids, maps, sizes, factors, rules, kind.kernels)
     return kind.give_each(kept.boxes, kept.offsets), kind.give_each(kept.scores, kept.offsets)
+
+
+def _by_level(maps: Any) -> list[AnyArray]:
+    """From a list or a dict of levels, or from the only one."""
+    return [maps] if hasattr(maps, "ndim") else list(maps.values() if isinstance(maps, Mapping) else maps)
 
 
 def select_proposals(

@@ -77,12 +77,13 @@ def roi_targets(
     seed, difficult, dontcare: as for `anchor_targets`.
     """
     check_rules(rules)
+    proposals, boxes = list(proposals), list(boxes)
     kind = kind_of(*proposals, *boxes)
     images = len(proposals)
     candidates, offsets = join_boxes(proposals, "proposals", images)
-    if not all_finite(candidates):
-        raise ValueError("proposals holds NaN or infinity")
     given_scores = np.ones(len(candidates)) if scores is None else join_values(scores, "scores", offsets)
+    if not (all_finite(candidates) and np.isfinite(given_scores).all()):
+        raise ValueError("proposals or scores holds NaN or infinity")
     given = given_truth(boxes, difficult, dontcare, images, rules)
     numbers = whole_numbers(join_values(classes, "classes", given.offsets), "classes")
     if len(bad := numbers[(numbers < 1) | (numbers > MAX_CLASS)]):

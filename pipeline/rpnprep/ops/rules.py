@@ -38,7 +38,7 @@ def _validated(settings: tuple[tuple[str, Any], ...]) -> "Rules":
 
 
 def _hashable(value: Any) -> Any:
-    if isinstance(value, (list, tuple, range)):
+    if isinstance(value, (list, tuple, range, set)):
         return tuple(map(_hashable, value))
     return _hashable(value.tolist()) if hasattr(value, "tolist") else value
 

@@ -12,7 +12,7 @@ from rpnprep.planner import forecast
 from rpnprep.planner.forecast import Discard
 from rpnprep.rpn.models.watching import VARIABLE
 from rpnprep.rpn.resolve import ResolvedRpn
-from rpnprep.stages.fingerprints import EXEMPT, OF_THE_OBJECTS, shared_facts
+from rpnprep.stages.fingerprints import EXEMPT, GROUND_TRUTH_SETTINGS, shared_facts
 from rpnprep.store.location import PRIVATE, Location
 from rpnprep.store.manifest import DamagedManifest, Identity, Manifest
 
@@ -61,7 +61,7 @@ def unasked(
         if after[key] != before[key] and key not in named
     }
     of_the_rpn = {*shared_facts("proposals", job, None), *(key for key in after if key.startswith("rpn."))}
-    of_the_rpn -= {*OF_THE_OBJECTS, *EXEMPT} - {"rpn.checkpoint"}
+    of_the_rpn -= {*GROUND_TRUTH_SETTINGS, *EXEMPT} - {"rpn.checkpoint"}
 
     if planned.rpn == stored.rpn or (after["rpn.source"] and after["rpn.source"] == before["rpn.source"]):
         overwriting = [why for key, why in forgotten.items() if key in of_the_rpn]

@@ -1,7 +1,8 @@
-"""Why a shard's table must be redone. Every reason is given in this file.
+"""Why a shard's table must be redone. No other file marks a table as stale.
 
 Each stored file has a stamp with its fingerprint: the settings, algorithm numbers, class list and input
-digests that it was made from (`stages/fingerprints.py`). A table of a shard is stale if
+digests that it was made from (`stages/fingerprints.py`, from the settings that `stages/graph.py` lists).
+A table of a shard is stale if
 
 1. the shard is new, is being split, or was chosen with --shards or --force;
 2. its file is missing or damaged;
@@ -43,10 +44,10 @@ class ShardState:
     """A shard as the planner found it."""
 
     number: int
-    first: str  # see manifest.Shard, as for `generation`
+    first: str  # the first image id of its range
     entries: list[Entry]
     stale: Mapping[str, str]  # why, by stage
-    generation: int = 0
+    generation: int = 0  # how many times it has been forced
     counts: Mapping[str, Counts] = field(default_factory=dict)  # of the stored files, stale or not
     receipts: Mapping[str, Receipt] = field(default_factory=dict)  # of the sound files, by name
     in_place: bool = False  # its stored files hold only its own range, so they may stay until replaced
@@ -85,7 +86,7 @@ class ShardState:
 
 
 def memo_file(shard: int | None) -> str:
-    """A shard's, or for None the one of what all shards share."""
+    """Where a shard's cache of file digests is kept. None gives the one for files that all shards share."""
     return f"{PRIVATE}/memo/{'shared' if shard is None else shard}"
 
 

@@ -52,7 +52,7 @@ class ImageSettings(Section):
         """The short side that a command asks for; by default, the largest."""
         if wanted not in (None, *self.short_sides):
             stored = ", ".join(map(str, self.short_sides))
-            raise UsageError(f"--short-side: {wanted} is not stored; there are {stored}")
+            raise UsageError(f"--short-side: {wanted!r} is not stored; there are {stored}")
         return wanted or self.short_sides[-1]
 
 

@@ -76,7 +76,7 @@ class Reader:
             raise ValueError(f"this output has several short sides; pass short_side= one of {sides}")
         if not isinstance(image_id, str):
             raise TypeError(f"image ids are text, such as '000005', not {image_id!r}")
-        key = image_id, bool(flipped), sides[0] if short_side is None else short_side
+        key = image_id, bool(flipped), sides[0] if short_side is None else operator.index(short_side)
         place = max(bisect_right(self._shards, image_id, key=lambda shard: shard.first) - 1, 0)
         number = self._rows.find("images", self._shards[place].number, key)
         if number is None:

@@ -14,7 +14,7 @@ from rpnprep.datasets.pictures import load_picture, stored_size
 from rpnprep.errors import OutputError
 from rpnprep.kernels import cpu_kernels
 from rpnprep.kernels.interface import AnchorMatches, Grids, GroundTruth, Proposals
-from rpnprep.ops.arguments import Size
+from rpnprep.ops.arguments import Size, as_size, batch_grids
 from rpnprep.ops.array_kinds import to_numpy
 from rpnprep.ops.grids import GridShape, level_shapes, list_anchors, make_grids
 from rpnprep.ops.roi_targets import match_rois, per_class, sample_rois
@@ -135,7 +135,12 @@ class Record:
 
     def anchors(self, *, canvas: Size | None = None) -> Array:
         """(K, 4), in order level, row, column, shape."""
-        return list_anchors(self._grids, 0) if canvas is None else ops.anchors(canvas, self._context.rules)
+        grids = (
+            self._grids
+            if canvas is None
+            else batch_grids(np.array([self._size]), self._context.rules, canvas, None)
+        )
+        return list_anchors(grids, 0)
 
     def overlaps(self, *, canvas: Size | None = None) -> Array:
         """(K, G) IoU of every anchor with every object, in the preset's precision."""
@@ -180,7 +185,9 @@ class Record:
     ) -> Array:
         """The boxes that an RPN's deltas give, for all anchors or those at `index`: see `ops.decode`."""
         anchors = self.anchors(canvas=canvas)
-        return to_numpy(ops.decode(anchors if index is None else anchors[index], deltas, self._context.rules))
+        return to_numpy(
+            ops.decode(anchors if index is None else anchors[to_numpy(index)], deltas, self._context.rules)
+        )
 
     def decode_rois(self, rois: Array, deltas: Array) -> Array:
         """The boxes that a detection head's (R, 4) deltas give."""
@@ -202,7 +209,9 @@ class Record:
         """From the stored row, or on another canvas from the stored ground truth."""
         rules = self._context.rules
         seeds = self._seeds(epoch, "anchors")
-        if canvas is not None and tuple(canvas) != (self.padded_height, self.padded_width):
+        own_canvas = self.padded_height, self.padded_width
+        canvas = own_canvas if canvas is None else as_size(canvas, "canvas")
+        if canvas != own_canvas:
             masks: dict[str, Any] = {"difficult": [self.gt_difficult], "dontcare": [self.dontcare_boxes]}
             return ops.anchor_targets(
                 [self.gt_boxes], [self._size], rules, canvas=canvas, seed=seeds.tolist(), **masks

@@ -19,13 +19,13 @@ Fingerprint = dict[str, Any]
 ANNOTATIONS, RPN_INPUTS, CLASSES = "annotations", "maps or pictures", "class list"
 
 # These are in the proposals' fingerprint for the sake of `gt_best_iou`. They move no proposal.
-OF_THE_OBJECTS = (
+GROUND_TRUTH_SETTINGS = (
     *("data.format", "data.origin", "data.trust_size", "boxes.voc", "boxes.iou_dtype", "boxes.min_side"),
     *("boxes.difficult", "boxes.crowd", "boxes.dontcare"),
     *("image.box_scale", "image.box_dtype", "image.flip_first", "image.clip_boxes"),
 )
 # These decide a variant's orientation, flip and sizes, which a row's digest holds in their place.
-_OF_THE_SIZES = (
+_RESIZE_SETTINGS = (
     *("image.short_sides", "image.max_side", "image.flip", "image.exif"),
     *("image.scale_rule", "image.rounding", "image.pad_to"),
 )
@@ -65,7 +65,7 @@ def row_facts(job: Job, source: Source) -> Fingerprint:
     return {
         key: value
         for key, value in facts.items()
-        if key not in (*OF_THE_OBJECTS, *_OF_THE_SIZES) and (key, value) not in defaults().items()
+        if key not in (*GROUND_TRUTH_SETTINGS, *_RESIZE_SETTINGS) and (key, value) not in defaults().items()
     }
 
 

@@ -1,4 +1,14 @@
-"""Proposals row by row. Each row says what it was made from, so it serves for as long as that holds."""
+"""Reuse stored proposals row by row, so that the RPN runs only where it must.
+
+A row serves again, from a shard's table or its spares, if all of these are unchanged:
+
+- its variant's key;
+- `input_digest`, of its picture or map file;
+- `settings_digest`, of the model, the variant's sizes and the settings that move a proposal;
+- the shard's generation, which --force and --shards raise.
+
+Labels and classes are not among them. `shard.py` runs the RPN for the variants that have no such row.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple

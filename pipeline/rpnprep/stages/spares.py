@@ -1,4 +1,4 @@
-"""Proposals that are paid for, but are in no table: an unfinished shard's, a split one's, or format 1's."""
+"""Computed proposals that are in no table: an unfinished shard's, a split one's, or format 1's."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress

@@ -2,7 +2,7 @@
 
 Each object visits only the anchors that can reach the background threshold or its own best IoU, and
 leaves marks on them (`_visit`). One pass over the marked anchors, in index order, then turns marks into
-labels (`_label`). Unmarked anchors are background.
+labels (`_label`). An unmarked anchor is background, if it passes the border and padding rules.
 """
 
 from typing import NamedTuple
@@ -48,12 +48,14 @@ def _mark(marks: Marks, index: int, flag: int) -> None:
 @inline
 def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: AnchorRule, marks: Marks) -> Real:
     """Mark the anchors of one object, and return its best IoU. `mask` says that it is difficult."""
-    reached = 0.0
+    best_iou_bound = 0.0
     for shape in range(len(planes)):
         x, y = axes(load(base, shape), planes[shape], box, rule.offset, rule.border_after_matching)
-        reached = max(reached, sure_iou(x, y))
-    floor = min(reached, np.float64(rule.bg_threshold))
-    notable = min(0.9999 * reached, np.float64(rule.fg_threshold))  # below this: neither best nor strong
+        best_iou_bound = max(best_iou_bound, sure_iou(x, y))
+    min_iou_to_visit = min(best_iou_bound, np.float64(rule.bg_threshold))
+    min_iou_to_record = min(
+        0.9999 * best_iou_bound, np.float64(rule.fg_threshold)
+    )  # below this: neither best nor strong
 
     best = type(rule.offset)(0)
     ties = 0
@@ -62,13 +64,13 @@ def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: Anch
         plane = planes[shape]
         cell = load(base, shape)
         x, y = axes(cell, plane, box, rule.offset, rule.border_after_matching)
-        needed = needed_area(x, y, floor)
-        top, bottom = window(y, needed / (x.most + x.slack))
+        needed = needed_area(x, y, min_iou_to_visit)
+        top, bottom = window(y, needed / (x.max_overlap + x.slack))
         if top >= bottom:
             continue
         # What depends only on the column is computed once, by the operations that `iou` would use.
         widths, sides = marks.columns[0], marks.columns[1]
-        first, last = window(x, needed / (y.most + y.slack))
+        first, last = window(x, needed / (y.max_overlap + y.slack))
         for col in range(first, last):
             x1, _, x2, _ = anchor_at(cell, plane, 0, col)
             widths[unsigned(col)] = max(length(max(x1, box[0]), min(x2, box[2]), rule.offset), ZERO)
@@ -79,16 +81,16 @@ def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: Anch
             if height <= ZERO:
                 continue
             left, right = window(x, needed / height)
-            inner = unsigned(plane.col1 - plane.col0 if plane.row0 <= row < plane.row1 else 0)
+            inside_cols = unsigned(plane.col1 - plane.col0 if plane.row0 <= row < plane.row1 else 0)
             for col in range(max(left, first), min(right, last)):
                 shared = widths[unsigned(col)] * height
                 overlap = shared / (sides[unsigned(col)] * side + own_area - shared)
                 index = index_at(plane, row, col)
-                inside = unsigned(col - plane.col0) < inner
+                inside = unsigned(col - plane.col0) < inside_cols
                 marks.near[unsigned(index >> 6)] |= as_int((overlap >= rule.bg_threshold) & inside) << (
                     index & 63
                 )
-                if overlap < notable:
+                if overlap < min_iou_to_record:
                     continue
                 if overlap >= best:
                     ties = 1 if overlap > best else ties + 1
@@ -146,7 +148,7 @@ def _anchor(base: Array, planes: Array, index: int) -> Box:
 
 @inline
 def _own_best(anchor: Box, boxes: Array, offset: Real) -> int:
-    """The first best object of a claimed anchor. It need not have visited: its IoU may be low."""
+    """The first best object of a claimed anchor. Its window may have missed the anchor, so all are tried."""
     # IoUs order as their bits do. Two reductions of integers vectorise, which a crowded image needs.
     count = len(boxes) // 4
     best = 0
@@ -183,7 +185,7 @@ def _label(
         if not near | touched:
             continue
         marks.near[word] = marks.touched[word] = 0
-        neither = near
+        ignored_bits = near
         while touched:
             index = 64 * word + lowest_bit(touched)
             bit = touched & -touched
@@ -191,11 +193,11 @@ def _label(
             flags = marks.flags[unsigned(index)]
             marks.flags[unsigned(index)] = 0
             if flags & MASKED or (flags & COVERED and marks.cover[index] > rule.dontcare_threshold):
-                neither |= bit
+                ignored_bits |= bit
                 continue
             if not flags & (STRONG | CLAIMED) or (rule.background_overrides and not near & bit):
                 continue
-            neither &= ~bit
+            ignored_bits &= ~bit
             anchor = _anchor(base, planes, index)
             if flags & CLAIMED and rule.best_anchor_target_is_claimer:
                 gt = marks.claimer[index]
@@ -207,9 +209,9 @@ def _label(
             out.fg_iou[fg] = iou(anchor, box, rule.offset)
             store(out.fg_deltas, fg, encode_box(anchor, box, coder))
             fg += 1
-        while neither:
-            out.ignore_index[unsigned(ignored)] = 64 * word + lowest_bit(neither)
-            neither &= neither - 1
+        while ignored_bits:
+            out.ignore_index[unsigned(ignored)] = 64 * word + lowest_bit(ignored_bits)
+            ignored_bits &= ignored_bits - 1
             ignored += 1
     return fg, ignored
 

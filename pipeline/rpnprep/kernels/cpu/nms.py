@@ -2,6 +2,7 @@
 
 Candidates are taken best first, a chunk at a time. `_test_against_kept` asks the index of the kept boxes
 (`nms_index.py`) which of the chunk are suppressed, and `_admit` settles the others among themselves.
+Up to FEW boxes, comparing all pairs is quicker: see `nms_few.py`.
 """
 
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from rpnprep.kernels.cpu.nms_index import (
     index_room,
     insert,
     next_suspect,
-    place,
+    packed_bins,
     reach,
     words_with_suspects,
 )
@@ -41,13 +42,13 @@ class Chunk(NamedTuple):
     """Scratch for one chunk of candidates. The first five hold a value for each candidate."""
 
     suppressed: Array
-    bins: Array  # from `place`
+    bins: Array  # from `packed_bins`
     blocks: Array  # the block of the index that it is being tested against
     words: Array  # bits: the words of that block that still hold suspects
     tested: Array  # bits: the suspects in the first of those words that are done
-    standing: Array  # the candidates that are not suppressed, and have blocks left
-    active: Array  # those of them that have suspects left in their block
-    suspects: Array  # for each of `active`, the kept box to test it against next
+    undecided: Array  # the candidates that are not suppressed, and have blocks left
+    with_suspects: Array  # those of them that have suspects left in their block
+    suspects: Array  # for each of `with_suspects`, the kept box to test it against next
 
 
 @inline
@@ -98,48 +99,48 @@ def _test_against_kept(
     candidates take one step, in loops that do not branch, and those that are settled drop out. Here a
     step is one block of the index.
     """
-    suppressed, bins, blocks, _, _, standing, _, _ = chunk
+    suppressed, bins, blocks, _, _, undecided, _, _ = chunk
     for n in range(len(rows)):
-        bins[n] = place(load(boxes, as_int(rows[n])), binning, rule[1])
+        bins[n] = packed_bins(load(boxes, as_int(rows[n])), binning, rule[1])
         blocks[n] = first_block(groups[rows[n]] * strips, bins[n])
         suppressed[n] = 0
-        standing[n] = n
+        undecided[n] = n
     count = len(rows)
     while count:
         _test_against_blocks(boxes, rows, count, rule, index, chunk)
         before = count
         count = 0
         for turn in range(before):
-            n = standing[unsigned(count)] = standing[turn]
+            n = undecided[unsigned(count)] = undecided[turn]
             block = blocks[unsigned(n)] = index.following[unsigned(blocks[unsigned(n)])]
             count += (suppressed[unsigned(n)] == 0) & (block != 0)
 
 
 @inline
 def _test_against_blocks(
-    boxes: Array, rows: Array, standing_count: int, rule: Rule, index: Index, chunk: Chunk
+    boxes: Array, rows: Array, undecided_count: int, rule: Rule, index: Index, chunk: Chunk
 ) -> None:
-    """Test each standing candidate against the suspects in its present block, one suspect per round."""
-    suppressed, bins, blocks, words, tested, standing, active, suspects = chunk
+    """Test each undecided candidate against the suspects in its present block, one suspect per round."""
+    suppressed, bins, blocks, words, tested, undecided, with_suspects, suspects = chunk
     count = 0
-    for turn in range(standing_count):
-        active[unsigned(count)] = standing[turn]
-        n = unsigned(standing[turn])
+    for turn in range(undecided_count):
+        with_suspects[unsigned(count)] = undecided[turn]
+        n = unsigned(undecided[turn])
         words[n] = words_with_suspects(index, blocks[n], bins[n])
         tested[n] = 0
         count += words[n] != 0
     while count:
         for turn in range(count):
-            n = unsigned(active[turn])
+            n = unsigned(with_suspects[turn])
             suspects[turn], words[n], tested[n] = next_suspect(index, blocks[n], bins[n], words[n], tested[n])
         before = count
         count = 0
         for turn in range(before):
-            active[unsigned(count)] = active[turn]
-            n = unsigned(active[turn])
-            lost = exceeds(load(index.boxes, suspects[turn]), load(boxes, as_int(rows[n])), *rule)
-            suppressed[n] = lost
-            count += (not lost) & (words[n] != 0)
+            with_suspects[unsigned(count)] = with_suspects[turn]
+            n = unsigned(with_suspects[turn])
+            is_suppressed = exceeds(load(index.boxes, suspects[turn]), load(boxes, as_int(rows[n])), *rule)
+            suppressed[n] = is_suppressed
+            count += (not is_suppressed) & (words[n] != 0)
 
 
 @inline
@@ -149,13 +150,13 @@ def _admit(recent: Array, count: int, box: Box, group: Real, rule: Rule) -> bool
     `recent` has a row for each coordinate and one for the group, so that the loop vectorises.
     """
     x1, y1, x2, y2, groups = recent[0], recent[1], recent[2], recent[3], recent[4]
-    lost = False
+    is_suppressed = False
     for slot in range((count + 7) & ~7):  # in whole vectors
         overlaps = exceeds((x1[slot], y1[slot], x2[slot], y2[slot]), box, *rule)
-        lost |= overlaps & (groups[slot] == group) & (slot < count)
+        is_suppressed |= overlaps & (groups[slot] == group) & (slot < count)
     end = unsigned(count)
     x1[end], y1[end], x2[end], y2[end], groups[end] = *box, group
-    return not lost
+    return not is_suppressed
 
 
 @kernel
@@ -241,8 +242,11 @@ def nms(
     if (num_groups := int(groups.max()) + 1) <= MOST_GROUPS:
         return suppress(packed, order, numbers, num_groups, threshold, offset, limit)
 
+    # One call for each MOST_GROUPS groups, and then the rows that any call kept, best first.
     is_kept = np.zeros(count, bool)
-    calls = groups[order] // MOST_GROUPS
-    for rows in np.split(order[np.argsort(calls, kind="stable")], np.bincount(calls).cumsum()[:-1]):
+    call_of_row = groups[order] // MOST_GROUPS
+    for rows in np.split(
+        order[np.argsort(call_of_row, kind="stable")], np.bincount(call_of_row).cumsum()[:-1]
+    ):
         is_kept[suppress(packed, rows, numbers, MOST_GROUPS, threshold, offset, limit)] = True
     return order[is_kept[order]][:limit].astype(np.int64)

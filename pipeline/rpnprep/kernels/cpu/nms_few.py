@@ -31,8 +31,8 @@ def suppress_few(
 ) -> int:
     """Fill `keep`. Returns how many are kept, or -1 if a value is not finite. The groups may be empty."""
     count = len(boxes)
-    most = np.float32(threshold)
-    extra = np.float32(offset)
+    max_iou = np.float32(threshold)
+    width_offset = np.float32(offset)
     size = (count + LANES - 1) & -LANES
     finite = True
     for row in range(count):
@@ -68,7 +68,7 @@ def suppress_few(
     areas = scores
     suppressed = flags
     for n in range(size):
-        areas[n] = area((x1[n], y1[n], x2[n], y2[n]), extra)
+        areas[n] = area((x1[n], y1[n], x2[n], y2[n]), width_offset)
         suppressed[n] = 0
     for n in range(count):
         if suppressed[n]:
@@ -81,8 +81,8 @@ def suppress_few(
             break
         group = groups[n]
         for other in range(unsigned((n + 1) & -LANES), unsigned(size)):
-            shared = intersection(box, (x1[other], y1[other], x2[other], y2[other]), extra)
-            suppressed[other] |= share_exceeds(shared, own_area + areas[other], most) & (
+            shared = intersection(box, (x1[other], y1[other], x2[other], y2[other]), width_offset)
+            suppressed[other] |= share_exceeds(shared, own_area + areas[other], max_iou) & (
                 groups[other] == group
             )
     return kept

@@ -100,7 +100,7 @@ def _measures(box: Box, offset: Real) -> tuple[float, float, float, float]:
 
 
 @inline
-def place(box: Box, binning: Binning, offset: Real) -> int:
+def packed_bins(box: Box, binning: Binning, offset: Real) -> int:
     """A box's bins, packed: aspect ratio, area and y a byte each, then x."""
     x, y, width, height = _measures(box, offset)
     area, aspect = _log_bin(width * height) % BINS, _log_bin(width / height) % BINS
@@ -198,8 +198,11 @@ def insert(index: Index, first_chain: int, box: Box, binning: Binning, threshold
     left, right = _x_bin(x - dx, binning), _x_bin(x + dx, binning)
     ys = _y_bin(y - dy, binning), _y_bin(y + dy, binning)
     # If one box is p times as wide and the other q times as tall, IoU is at most 1 / (p + q - 1).
-    most = 1.0 / _loose(threshold)
-    areas, aspects = _log_bins(width * height, most), _log_bins(width / height, (0.5 + 0.5 * most) ** 2)
+    max_area_ratio = 1.0 / _loose(threshold)
+    areas, aspects = (
+        _log_bins(width * height, max_area_ratio),
+        _log_bins(width / height, (0.5 + 0.5 * max_area_ratio) ** 2),
+    )
     for strip in range(left // BINS, right // BINS + 1):
         block = index.last[first_chain + strip]
         if index.used[block] == BLOCK:

@@ -28,7 +28,7 @@ class Axis(NamedTuple):
     start: int
     stop: int
     slack: float
-    most: float  # the greatest overlap in [start, stop), or 0
+    max_overlap: float  # the greatest overlap in [start, stop), or 0
 
 
 @inline
@@ -40,16 +40,18 @@ def _axis(
     cells_per_pixel = 1.0 / pixels_per_cell
     center = 0.5 * (np.float64(box[0]) + box[1] - anchor[0] - anchor[1]) * cells_per_pixel
     nearest = min(max(np.rint(center), float(start)), stop - 1.0)
-    most = 0.5 * (anchor_side + box_side) - abs(nearest - center) * pixels_per_cell
-    most = max(min(most, min(anchor_side, box_side)), 0.0) if start < stop else 0.0
-    return Axis(anchor_side, box_side, center, cells_per_pixel, start, stop, 0.01 + 1e-6 * anchor_side, most)
+    max_overlap = 0.5 * (anchor_side + box_side) - abs(nearest - center) * pixels_per_cell
+    max_overlap = max(min(max_overlap, min(anchor_side, box_side)), 0.0) if start < stop else 0.0
+    return Axis(
+        anchor_side, box_side, center, cells_per_pixel, start, stop, 0.01 + 1e-6 * anchor_side, max_overlap
+    )
 
 
 @inline
-def axes(base: Box, plane: Plane, box: Box, offset: Real, whole: bool) -> tuple[Axis, Axis]:
+def axes(base: Box, plane: Plane, box: Box, offset: Real, past_border: bool) -> tuple[Axis, Axis]:
     """x and y, over all of the image's own cells, or over the part that passes the border rule."""
-    across = plane.step_x, (0 if whole else plane.col0), (plane.own_cols if whole else plane.col1)
-    down = plane.step_y, (0 if whole else plane.row0), (plane.own_rows if whole else plane.row1)
+    across = plane.step_x, (0 if past_border else plane.col0), (plane.own_cols if past_border else plane.col1)
+    down = plane.step_y, (0 if past_border else plane.row0), (plane.own_rows if past_border else plane.row1)
     x = _axis((base[0], base[2]), (box[0], box[2]), across, np.float64(offset))
     return x, _axis((base[1], base[3]), (box[1], box[3]), down, np.float64(offset))
 
@@ -57,7 +59,7 @@ def axes(base: Box, plane: Plane, box: Box, offset: Real, whole: bool) -> tuple[
 @inline
 def sure_iou(x: Axis, y: Axis) -> float:
     """An IoU that the plane's best anchor certainly reaches."""
-    shared = max(x.most - x.slack, 0.0) * max(y.most - y.slack, 0.0)
+    shared = max(x.max_overlap - x.slack, 0.0) * max(y.max_overlap - y.slack, 0.0)
     return shared / ((x.anchor_side + x.slack) * (y.anchor_side + y.slack) + x.box_side * y.box_side - shared)
 
 
@@ -71,7 +73,7 @@ def needed_area(x: Axis, y: Axis, iou: float) -> float:
 @inline
 def window(axis: Axis, overlap: float) -> tuple[int, int]:
     """The range of cells whose anchors may overlap the box by this much."""
-    if overlap > axis.most + axis.slack:
+    if overlap > axis.max_overlap + axis.slack:
         return 0, 0
     reach = (0.5 * (axis.anchor_side + axis.box_side) - overlap + axis.slack) * axis.cells_per_pixel
     return max(math.ceil(axis.center - reach), axis.start), min(

@@ -11,7 +11,7 @@ struct Search {
   int image;
   Box box;
   Real offset;
-  bool whole;  // include the anchors that fail the border rule
+  bool past_border;  // include the anchors that fail the border rule
 };
 
 struct Range {
@@ -24,7 +24,7 @@ struct Axis {
   double center;  // the cell, as a fraction, whose anchor would be centred on the box
   double cells_per_pixel;
   double slack;
-  double most;  // the greatest overlap among `cells`, or 0
+  double max_overlap;  // the greatest overlap among `cells`, or 0
   Range cells;
 };
 
@@ -39,15 +39,16 @@ __device__ Axis axis(float anchor_low, float anchor_high, float low, float high,
   const double center = 0.5 * (double(low) + high - anchor_low - anchor_high) * cells_per_pixel;
   const double nearest = clamp(rint(center), double(cells.start), cells.stop - 1.0);
   const double overlap = 0.5 * (anchor_side + box_side) - fabs(nearest - center) * step;
-  const double most = cells.start < cells.stop ? max(min(overlap, min(anchor_side, box_side)), 0.0) : 0.0;
-  return {anchor_side, box_side, center, cells_per_pixel, 0.01 + 1e-6 * anchor_side, most, cells};
+  const double max_overlap =
+      cells.start < cells.stop ? max(min(overlap, min(anchor_side, box_side)), 0.0) : 0.0;
+  return {anchor_side, box_side, center, cells_per_pixel, 0.01 + 1e-6 * anchor_side, max_overlap, cells};
 }
 
 __device__ Axes axes(Search search, int shape) {
   const Plane& plane = plane_of(search.grids, search.image, shape);
   const Box base = search.grids.base[shape], box = search.box;
-  const Range cols = search.whole ? Range{0, plane.own_cols} : Range{plane.col0, plane.col1};
-  const Range rows = search.whole ? Range{0, plane.own_rows} : Range{plane.row0, plane.row1};
+  const Range cols = search.past_border ? Range{0, plane.own_cols} : Range{plane.col0, plane.col1};
+  const Range rows = search.past_border ? Range{0, plane.own_rows} : Range{plane.row0, plane.row1};
   return {axis(base.x1, base.x2, box.x1, box.x2, plane.step_x, cols, search.offset),
           axis(base.y1, base.y2, box.y1, box.y2, plane.step_y, rows, search.offset)};
 }
@@ -57,7 +58,7 @@ __device__ double sure_iou(Search search) {
   double sure = 0;
   for (int shape = lane(); shape < search.grids.shapes; shape += WARP) {
     const auto [x, y] = axes(search, shape);
-    const double shared = max(x.most - x.slack, 0.0) * max(y.most - y.slack, 0.0);
+    const double shared = max(x.max_overlap - x.slack, 0.0) * max(y.max_overlap - y.slack, 0.0);
     const double areas = (x.anchor_side + x.slack) * (y.anchor_side + y.slack) + x.box_side * y.box_side;
     sure = max(sure, shared / (areas - shared));
   }
@@ -66,7 +67,7 @@ __device__ double sure_iou(Search search) {
 
 // The cells whose anchors may overlap the box by this much.
 __device__ Range cells_reaching(Axis axis, double overlap) {
-  if (overlap > axis.most + axis.slack) return {0, 0};
+  if (overlap > axis.max_overlap + axis.slack) return {0, 0};
   const double reach =
       (0.5 * (axis.anchor_side + axis.box_side) - overlap + axis.slack) * axis.cells_per_pixel;
   const double start = axis.cells.start, stop = axis.cells.stop;
@@ -83,8 +84,8 @@ __device__ Window window(Search search, int shape, double least) {
   const auto [x, y] = axes(search, shape);
   const double areas = (x.anchor_side - x.slack) * (y.anchor_side - y.slack) + x.box_side * y.box_side;
   const double needed = 0.9999 * areas * least / (1.0 + least);
-  const Range rows = cells_reaching(y, needed / (x.most + x.slack));
-  const Range cols = cells_reaching(x, needed / (y.most + y.slack));
+  const Range rows = cells_reaching(y, needed / (x.max_overlap + x.slack));
+  const Range cols = cells_reaching(x, needed / (y.max_overlap + y.slack));
   const int width = max(cols.stop - cols.start, 0);
   return {rows.start, cols.start, width, width * max(rows.stop - rows.start, 0)};
 }
