@@ -9,7 +9,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # before any library starts its threads
 
 import pyarrow as pa
 
-from benchmarks import coco_load, command, layers, online, reading, scale, unusual
+from benchmarks import coco_load, command, layers, online, reading, scale, training, unusual
 from benchmarks.inputs import Inputs
 
 SUITES = {
@@ -17,6 +17,7 @@ SUITES = {
     "layers": layers.run,
     "unusual": unusual.run,
     "reader": reading.run,
+    "training": training.run,
     "command": command.run,
     "crowd": scale.crowd,
     "workers": command.workers,

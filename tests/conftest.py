@@ -24,6 +24,11 @@ def shared():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch")
+
+
 @pytest.fixture
 def space(tmp_path):
     """Twelve images in three shards, with maps."""

@@ -23,7 +23,7 @@ LAYERS = [
     "stages",
     "planner reader tune",
     "executor report",
-    "api layers",
+    "api layers frameworks",
     "cli",
     "__main__",
 ]
@@ -67,6 +67,7 @@ def test_imports_run_down():
             "rpnprep.ops.anchor_targets([[]], [(64, 64)], rpnprep.ops.rules()).sampled()",
             "pyarrow PIL rpnprep.config",
         ),
+        ("from rpnprep.frameworks.torchvision import attach", "torchvision"),
         ("rpnprep.layers.nms([], 0.5)", "pyarrow PIL rpnprep.config"),
         ("import rpnprep.reader, rpnprep.api.running", "numba pandas"),
     ],

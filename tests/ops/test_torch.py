@@ -14,11 +14,6 @@ EVERY_ROI = {"roi_targets.batch_size": 9999, "roi_targets.fg_fraction": 1}
 
 
 @pytest.fixture(scope="module")
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture(scope="module")
 def model(torch):
     """Its backbone gives only shapes, and its RoI sampler takes every candidate."""
     detection = pytest.importorskip("torchvision").models.detection

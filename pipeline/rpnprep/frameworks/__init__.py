@@ -1,0 +1,1 @@
+"""`ops` inside the frameworks' own models. Each framework is imported only when its module is used."""
