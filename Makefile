@@ -23,7 +23,7 @@ quoted = '$(subst ','\'',$(value $1))'
 given = $(if $(filter command line,$(origin $1)),$(value $1))
 option = $(if $(call given,$2),$1=$(call quoted,$2))
 flag = $(if $(filter 1 y Y yes Yes YES on On ON true True TRUE,$(call given,$2)),$1)
-unexport DATASET DATA SPLIT OUT RPN PRESET DEVICE WORKERS ADDRESS SHARDS EPOCHS
+unexport ARGS DATASET DATA SPLIT OUT RPN PRESET DEVICE WORKERS ADDRESS SHARDS EPOCHS
 
 # What `make download` fetched is the default data of the voc job.
 DOWNLOADED = $(if $(and $(filter voc,$(value DATASET)),$(wildcard data/VOCdevkit)),--data=data/VOCdevkit)

@@ -57,14 +57,27 @@ def losing_a_node(folder):
     return space
 
 
+# The first server that the head starts for a ray:// client dies, as one sometimes does when the head is busy.
+FAILS_ONCE = """
+import os, sys
+if "--mode=specific-server" in sys.orig_argv and not os.path.exists(marker := __file__ + ".failed"):
+    open(marker, "w").close()
+    os._exit(1)
+"""
+
+
 def every_way_to_join(folder):
     space = Workspace(folder)
-    start_head("--num-cpus=1", "--ray-client-server-port=10001", dashboard=True)
+    (folder / "site").mkdir()
+    (folder / "site/sitecustomize.py").write_text(FAILS_ONCE)
+    env = os.environ | {"PYTHONPATH": str(folder / "site"), "GRPC_ENABLE_FORK_SUPPORT": "0"}
+    start_head("--num-cpus=1", "--ray-client-server-port=10001", dashboard=True, env=env)
     job, expected = ["run", *space.arguments("--force")], space.fresh()
     for address in ADDRESS, "auto", "ray://127.0.0.1:10001":
         done = command(*job, env=os.environ | {"RAY_ADDRESS": address})
         assert (done.returncode, "on Ray, 1 worker" in done.stdout) == (0, True), done
         assert tables(space.out) == expected
+    assert (folder / "site/sitecustomize.py.failed").exists()
     submit = [RAY, "job", "submit", "--address=http://127.0.0.1:8265", "--", *COMMAND, *job]
     done = subprocess.run(submit, capture_output=True, text=True)
     assert (done.returncode, "on Ray, 1 worker" in done.stdout) == (0, True), (shlex.join(submit), done)

@@ -54,7 +54,7 @@ def test_make_precompute_on_the_reference_maps(shared, tmp_path):
 
 @full
 def test_the_default_rpn_runs_on_the_gpu(shared, tmp_path):
-    """On 16 of val_images, since the stand-in takes a second a picture."""
+    """On 16 of val_images, since the stand-in takes a second per picture."""
     voc, data = shared / "data/VOC2007", tmp_path / "data"
     for folder, suffix in ("Annotations", "xml"), ("JPEGImages", "jpg"):
         (data / folder).mkdir(parents=True)
@@ -80,7 +80,7 @@ def test_the_default_job_leaves_a_gpu_that_is_slower_than_the_cores(shared, tmp_
         text=True,
     )
     assert shards_by_kernels(done) == {"cpu": 16}
-    assert ["ms a picture on it" in note for note in notes(done)] == [True]
+    assert ["ms per picture on it" in note for note in notes(done)] == [True]
     assert json.loads(done.stdout)["recall"]["0.5"] > 0.95
 
 

@@ -42,7 +42,7 @@ def existing_cluster(address: str) -> Iterator[None]:
                 ray.init(address=address, **_logging_options())
                 return
             except Exception as error:  # Ray, its client and gRPC each have their own types
-                if not (tries_left and "Starting Ray client server failed" in str(error)):
+                if not (tries_left and "Initialization failure from server" in str(error)):
                     place = address.partition("?")[0]  # a query may hold a token
                     raise UsageError(f"cannot join the Ray cluster at {place}: {error}") from error
                 ray.shutdown()

@@ -42,7 +42,7 @@ def launch(kernel, *arguments, usual=module.RawKernel.__call__):
     assert card() == visible()[0], "this worker has since been granted another card"
     condition, frame, in_a_shard = CARDS[card()], sys._getframe(), False
     while frame := frame.f_back:
-        in_a_shard |= frame.f_code.co_name == "compute_shard"
+        in_a_shard |= frame.f_code.co_name == "run_task"
     if condition == "old":
         raise RuntimeError("nvrtc: error: invalid value for --gpu-architecture")
     if condition == "failing" and in_a_shard:
