@@ -43,6 +43,9 @@ def losing_a_node(folder):
         [*START, "--num-cpus=1", f"--address={ADDRESS}", "--block"], stdout=subprocess.PIPE
     )
     next(line for line in node.stdout if b"Ray runtime started" in line)
+    # Until its monitor has first reported, a cluster cannot be told from one that may grow.
+    status = [RAY, "status", f"--address={ADDRESS}"]
+    wait_until(lambda: "/2.0 CPU" in subprocess.run(status, capture_output=True, text=True).stdout)
 
     driver = watch_job(space, "--device", "cpu")
     wait_until(lambda: len(list(space.out.glob("roi_targets/*"))) >= 3)
