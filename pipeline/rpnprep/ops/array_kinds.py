@@ -111,7 +111,7 @@ def from_torch(tensor: Any, to_cpu: bool = False) -> DeviceArray:
     if tensor.dtype is sys.modules["torch"].bfloat16:  # NumPy has no such type
         tensor = tensor.float()
     if to_cpu:
-        tensor = tensor.cpu()
+        return tensor.cpu().numpy()
     if not tensor.is_cuda:
         return tensor.numpy()
     import cupy

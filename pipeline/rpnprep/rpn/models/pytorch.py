@@ -89,4 +89,4 @@ def hand_over(tensor: Any, device: str) -> DeviceArray:
 
     It is copied, because a model may fill the same buffer for the next picture.
     """
-    return from_torch(tensor.detach().to(tensor.device if device == "cuda" else "cpu", copy=True))
+    return from_torch(tensor.detach().clone(), to_cpu=device != "cuda")
