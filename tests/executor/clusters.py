@@ -27,6 +27,12 @@ def start_head(*options, dashboard=False, env=None):
     subprocess.run(head, check=True, env=env)
 
 
+def wait_for_report(cpus):
+    """Until its monitor has reported, a cluster cannot be told from one that may grow."""
+    status = [RAY, "status", f"--address={ADDRESS}"]
+    wait_until(lambda: f"/{cpus}.0 CPU" in subprocess.run(status, capture_output=True, text=True).stdout)
+
+
 def run_job(space, *more):
     return command("run", *space.arguments("--json", "--force", "--address", ADDRESS, *more))
 
@@ -43,9 +49,7 @@ def losing_a_node(folder):
         [*START, "--num-cpus=1", f"--address={ADDRESS}", "--block"], stdout=subprocess.PIPE
     )
     next(line for line in node.stdout if b"Ray runtime started" in line)
-    # Until its monitor has first reported, a cluster cannot be told from one that may grow.
-    status = [RAY, "status", f"--address={ADDRESS}"]
-    wait_until(lambda: "/2.0 CPU" in subprocess.run(status, capture_output=True, text=True).stdout)
+    wait_for_report(cpus=2)
 
     driver = watch_job(space, "--device", "cpu")
     wait_until(lambda: len(list(space.out.glob("roi_targets/*"))) >= 3)
@@ -75,6 +79,7 @@ def every_way_to_join(folder):
     (folder / "site/sitecustomize.py").write_text(FAILS_ONCE)
     env = os.environ | {"PYTHONPATH": str(folder / "site"), "GRPC_ENABLE_FORK_SUPPORT": "0"}
     start_head("--num-cpus=1", "--ray-client-server-port=10001", dashboard=True, env=env)
+    wait_for_report(cpus=1)
     job, expected = ["run", *space.arguments("--force")], space.fresh()
     for address in ADDRESS, "auto", "ray://127.0.0.1:10001":
         done = command(*job, env=os.environ | {"RAY_ADDRESS": address})
@@ -93,6 +98,7 @@ def every_way_to_join(folder):
 def a_gpu_without_cupy(folder):
     space = Workspace(folder)
     start_head("--num-cpus=2", "--num-gpus=1", env=with_cards(folder, "uninstalled"))
+    wait_for_report(cpus=2)
     done = run_job(space, "--device", "cuda")
     assert (done.returncode, "CuPy is not installed" in done.stderr) == (2, True), done
     done = run_job(space, "--workers", 2)
