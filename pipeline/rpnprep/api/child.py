@@ -23,6 +23,8 @@ from rpnprep.errors import RpnprepError
 from rpnprep.support.allocator import keep_freed_memory
 
 STDERR = 2
+# `python -c` puts the current folder first on the path, where a user's random.py would hide Python's.
+START = "import sys; sys.path = list(filter(None, sys.path)); from {} import serve; serve({})"
 
 
 def call_in_child(function: str, *arguments: Any, on_event: Listener | None = None) -> Any:
@@ -31,7 +33,7 @@ def call_in_child(function: str, *arguments: Any, on_event: Listener | None = No
     with ours:
         with theirs:
             child = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
+                [sys.executable, "-c", START.format(__name__, theirs.fileno())],
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterator, Mapping, Set
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+
+from typing_extensions import Self
 
 from rpnprep.errors import UsageError
 

@@ -1,10 +1,10 @@
 """A whole job: a preset, overridden by a job file, overridden by the command line."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
+import tomli
 from pydantic import Field
 
 from rpnprep.config.inputs import Data, Format
@@ -66,8 +66,8 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     if not equals:
         raise UsageError(f"--set takes key=value, not {text!r}")
     try:
-        parsed = tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
+        parsed = tomli.loads(f"value = {value}")["value"]
+    except tomli.TOMLDecodeError:
         return key, value
     # Bare words stay text until the setting's type is known, so that a folder named 1.10 keeps its name.
     return key, parsed if isinstance(parsed, list | dict | str) else value
@@ -77,6 +77,6 @@ def _read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_JOB_BYTES:
             raise UsageError(f"{path}: a job file may hold at most {MAX_JOB_BYTES:,} bytes")
-        return flatten(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+        return flatten(tomli.loads(path.read_text(encoding="utf-8-sig")))
+    except (OSError, UnicodeDecodeError, tomli.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{path}: not readable as UTF-8 TOML: {error}") from None

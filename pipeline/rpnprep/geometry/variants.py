@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from rpnprep.config import Job
 from rpnprep.datasets.problems import Action, Problem

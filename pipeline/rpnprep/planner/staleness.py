@@ -19,7 +19,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from rpnprep.datasets import Entry, read_image_files
 from rpnprep.datasets.image_files import files_signature, with_pictures

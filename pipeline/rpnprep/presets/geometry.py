@@ -1,8 +1,9 @@
 """Settings that place images, boxes and anchors. The defaults are the `tffrcnn` preset."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator, model_validator
+from typing_extensions import Self
 
 from rpnprep.errors import UsageError
 from rpnprep.presets.section import OneOrMany, Positive, Section, Threshold

@@ -1,8 +1,9 @@
 """Settings of the three layers. The defaults are the `tffrcnn` preset."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from rpnprep.presets.section import CoderWeights, Count, Fraction, Positive, Section, Threshold
 

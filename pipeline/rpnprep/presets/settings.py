@@ -1,12 +1,13 @@
 """A preset with overrides, validated."""
 
 import difflib
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+import tomli
 from pydantic import Field, ValidationError
+from typing_extensions import Self
 
 from rpnprep.errors import UsageError
 from rpnprep.presets.geometry import AnchorSettings, BoxSettings, ImageSettings
@@ -41,7 +42,7 @@ class Settings(Section):
         preset = given.get("preset", "tffrcnn")
         if preset not in preset_names():
             raise UsageError(f"preset: {preset!r} is not one of {', '.join(preset_names())}")
-        of_the_preset = flatten(tomllib.loads((FOLDER / f"{preset}.toml").read_text("utf-8")))
+        of_the_preset = flatten(tomli.loads((FOLDER / f"{preset}.toml").read_text("utf-8")))
         nested: dict[str, Any] = {}
         known = cls.dotted_keys()
         for key, value in (of_the_preset | given).items():

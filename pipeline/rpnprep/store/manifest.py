@@ -1,9 +1,10 @@
 """The one file that describes an output, so that it can be read with nothing else at hand."""
 
 import json
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
+from typing_extensions import Self
 
 from rpnprep.config import Job
 from rpnprep.errors import OutputError

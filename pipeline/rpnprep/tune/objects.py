@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from rpnprep.config import Job
 from rpnprep.datasets import AnnotationChecker, Dataset, Entry, read_image_files

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any
 
 import cupy
 import numba
 import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic
+from typing_extensions import Self
 
 from rpnprep.kernels.jit import kernel
 from rpnprep.support.arrays import Array
