@@ -51,7 +51,9 @@ def _from_the_default_rpn(inputs: Inputs) -> tuple[str, Batch]:
     ):
         content = (dataset.root / record.file).read_bytes()
         shapes = level_shapes(grids, n)
-        ((maps,),) = source.maps([Request(content, record.orientation, False, size, size, shapes)], "cpu")
+        ((maps,),) = source.maps(
+            [Request(content, record.orientation, False, size, size, size, 1, shapes)], "cpu"
+        )
         pair = np.stack([1 - maps.scores, maps.scores], axis=2), maps.deltas
         outputs.append([tuple(np.ascontiguousarray(each).reshape(1, *shapes[0][:2], -1) for each in pair)])
     return "sample RPN" if dataset.is_sample else "builtin", Batch(job, variants, grids, outputs)

@@ -1,1 +1,1 @@
-"""Where RPN maps come from: a folder of files, or a model."""
+"""Where proposals come from: a folder of maps, or a model."""

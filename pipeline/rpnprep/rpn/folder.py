@@ -12,7 +12,9 @@ import numpy as np
 from rpnprep.config.rpn import Rpn
 from rpnprep.datasets.types import Entry
 from rpnprep.errors import Rejection, blame_input
+from rpnprep.ops import Rules
 from rpnprep.ops.maps import check_maps
+from rpnprep.rpn.proposal_layer import Maps, from_maps
 from rpnprep.rpn.source import Answer, Request
 from rpnprep.support.arrays import Array
 from rpnprep.support.limits import MAX_RPN_INPUT_BYTES
@@ -40,14 +42,14 @@ class MapsFolder:
             f"{f'{short_side}/' if self.by_side else ''}{entry.image_id}{'.flipped' if flipped else ''}.npz"
         )
 
-    def maps(self, requests: Sequence[Request], device: str) -> list[Answer]:
-        answers: list[Answer] = []
-        for request in requests:
-            try:
-                answers.append(check_maps(_load(request.content), request.grids, self.settings)[0])
-            except Rejection as rejection:
-                answers.append(rejection)
-        return answers
+    def proposals(self, requests: Sequence[Request], rules: Rules, device: str) -> list[Answer]:
+        return from_maps(list(map(self._maps, requests)), requests, rules, device)
+
+    def _maps(self, request: Request) -> Maps:
+        try:
+            return check_maps(_load(request.content), request.grids, self.settings)[0]
+        except Rejection as rejection:
+            return rejection
 
 
 def _load(content: bytes) -> list[tuple[Array, Array]]:

@@ -9,8 +9,8 @@ import numpy as np
 from rpnprep.datasets.pictures import decode_picture
 from rpnprep.datasets.types import Entry
 from rpnprep.errors import Rejection
-from rpnprep.kernels.interface import LevelMaps
-from rpnprep.rpn.source import Answer, Request
+from rpnprep.ops import Rules
+from rpnprep.rpn.source import Answer, Request, ScoredBoxes
 
 
 @dataclass(frozen=True)
@@ -22,16 +22,12 @@ class PicturesOnly:
     def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str | None:
         return entry.picture
 
-    def maps(self, requests: Sequence[Request], device: str) -> list[Answer]:
+    def proposals(self, requests: Sequence[Request], rules: Rules, device: str) -> list[Answer]:
         faults: dict[bytes, Rejection] = {}
         for content in {request.content for request in requests}:
             try:
                 decode_picture(content, 1, False)
             except Rejection as rejection:
                 faults[content] = rejection
-        return [faults.get(request.content) or _blank(request) for request in requests]
-
-
-def _blank(request: Request) -> list[LevelMaps]:
-    deltas = (np.zeros((rows * cols, per_cell, 4), np.float32) for rows, cols, per_cell in request.grids)
-    return [LevelMaps(each[..., 0], each) for each in deltas]
+        nothing = ScoredBoxes(np.zeros((0, 4), np.float32), np.zeros(0, np.float32))
+        return [faults.get(request.content, nothing) for request in requests]

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import xxhash
+from typing_extensions import Self
 
 from rpnprep.config import Job
 from rpnprep.config.rpn import PLACES

@@ -16,7 +16,8 @@ import numpy as np
 from rpnprep.errors import Rejection, RpnprepError
 from rpnprep.ops.maps import check_maps
 from rpnprep.rpn.models.model import Model, Network, Outputs
-from rpnprep.rpn.source import Answer, Request
+from rpnprep.rpn.proposal_layer import Maps
+from rpnprep.rpn.source import Request
 from rpnprep.support.arrays import Array
 from rpnprep.support.cores import usable_threads
 
@@ -48,8 +49,8 @@ class Runner:
         self.trial = trial
         self._logged: set[tuple[tuple[str, int | None], ...]] = set()
 
-    def maps(self, requests: Sequence[Request]) -> list[Answer]:
-        answers: dict[int, Answer] = {}
+    def maps(self, requests: Sequence[Request]) -> list[Maps]:
+        answers: dict[int, Maps] = {}
         for batch in self._decoded(requests):
             with suppress(ModelRaised):
                 answers |= self.answers(batch)
@@ -61,7 +62,7 @@ class Runner:
         return [answers[row] for row in range(len(requests))]
 
     @cached_property
-    def trial_answer(self) -> Answer:
+    def trial_answer(self) -> Maps:
         """Raises ModelRaised."""
         return self.answers(self.decode({0: self.trial}))[0]
 
@@ -91,9 +92,9 @@ class Runner:
             pictures = [each.transpose(1, 2, 0) for each in pictures]
         return Batch({row: requests[row] for row in decoded}, np.array(pictures, order="C"), rejections)
 
-    def answers(self, batch: Batch) -> dict[int, Answer]:
+    def answers(self, batch: Batch) -> dict[int, Maps]:
         """Raises ModelRaised."""
-        answers: dict[int, Answer] = dict(batch.rejections)
+        answers: dict[int, Maps] = dict(batch.rejections)
         outputs = [] if batch.pictures is None else self._run(batch.pictures)
         for place, (row, request) in enumerate(batch.requests.items()):
             own = [(scores[place : place + 1], deltas[place : place + 1]) for scores, deltas in outputs]
@@ -128,7 +129,7 @@ class Runner:
             for start in range(0, len(rows), size):
                 yield {row: requests[row] for row in rows[start : start + size]}
 
-    def _alone(self, request: Request) -> Answer:
+    def _alone(self, request: Request) -> Maps:
         try:
             return self.answers(self.decode({0: request}))[0]
         except ModelRaised as raised:

@@ -1,15 +1,15 @@
-"""A model as a source of maps: loaded once per process, and tried on one picture before any work."""
+"""A model as a source of proposals: loaded once per process, and tried on one picture before any work."""
 
 import io
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import xxhash
 from PIL import Image
+from typing_extensions import Self
 
 from rpnprep.config import Job
 from rpnprep.config.rpn import PLACES
@@ -21,6 +21,7 @@ from rpnprep.rpn.models import dependencies
 from rpnprep.rpn.models.batches import ModelRaised, Runner, described
 from rpnprep.rpn.models.model import Model, Network
 from rpnprep.rpn.models.watching import Watch, forget_modules
+from rpnprep.rpn.proposal_layer import Maps, from_maps
 from rpnprep.rpn.source import Answer, Request
 from rpnprep.store.files import digest
 from rpnprep.support.cache import shelter_library_caches
@@ -47,7 +48,7 @@ class ModelSource:
         width = min(side + TRIAL_EXTRA_WIDTH, job.image.max_side)
         resized = np.array([[max(width - TRIAL_EXTRA_WIDTH, -(-side // 2)), width]])
         sizes = tuple(resized[0].tolist()), tuple(pad(resized, job.image)[0].tolist())
-        trial = Request(b"", 1, False, *sizes, tuple(grid_shapes(Rules(job), sizes[1])))
+        trial = Request(b"", 1, False, sizes[0], *sizes, 1, tuple(grid_shapes(Rules(job), sizes[1])))
         return cls(model, model.digest(), root, trial)
 
     @property
@@ -94,7 +95,10 @@ class ModelSource:
     def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str | None:
         return entry.picture
 
-    def maps(self, requests: Sequence[Request], device: str) -> list[Answer]:
+    def proposals(self, requests: Sequence[Request], rules: Rules, device: str) -> list[Answer]:
+        return from_maps(self.maps(requests, device), requests, rules, device)
+
+    def maps(self, requests: Sequence[Request], device: str) -> list[Maps]:
         return self._runner(device).maps(requests)
 
     def runs_on_gpu(self, device: str) -> bool:
