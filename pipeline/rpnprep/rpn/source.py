@@ -66,7 +66,7 @@ class Source(Protocol):
 
     @property
     def identity(self) -> str:
-        """A digest of all else than the input files that decides the proposals, such as weights and layout."""
+        """A digest of what decides the proposals besides the input files, such as weights and layout."""
 
     @property
     def is_model(self) -> bool: ...
