@@ -30,6 +30,7 @@ def test_these_are_all_the_differences():
     assert {key for key in ours if ours[key] != usual[key]} == {
         *(
             "preset",
+            "rpn.preprocessing",
             "anchors.grid",
             "boxes.difficult",
             "boxes.crowd",

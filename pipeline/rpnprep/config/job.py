@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, get_args
 
 import tomli
 from pydantic import Field
+from typing_extensions import Self
 
 from rpnprep.config.inputs import Data, Format
-from rpnprep.config.rpn import Rpn
+from rpnprep.config.rpn import Rpn, with_preprocessing
 from rpnprep.errors import UsageError
 from rpnprep.presets.section import Count, Section
 from rpnprep.presets.settings import Settings, flatten
@@ -38,6 +39,10 @@ class Job(Settings):
     rpn: Rpn = Field(default_factory=Rpn)
     output: Output = Field(default_factory=Output)
     run: Run = Field(default_factory=Run)
+
+    @classmethod
+    def from_keys(cls, settings: Mapping[str, Any]) -> Self:
+        return super().from_keys(with_preprocessing(flatten(settings)))
 
 
 def make_job(settings: Mapping[str, Any] | None = None) -> Job:

@@ -7,7 +7,9 @@ The names are settings of `proposals`.
 3. Remove the boxes with a side under `min_size` or a shape outside `aspect_range`. With `filter_first`,
    this comes before step 2.
 4. On each level, run NMS at `nms_threshold`: see `nms.py`.
-5. Merge the levels, and keep the `post_nms` best. `mode` picks the train or the test limits.
+5. Merge the levels, and keep the `post_nms` best that reach `min_score`.
+
+`mode` picks the train or the test limits.
 
 Of equal scores, the anchor with the lower index is the better one.
 """
@@ -24,6 +26,7 @@ from rpnprep.ops.array_kinds import AnyArray, kind_of, to_numpy
 from rpnprep.ops.grids import level_shapes
 from rpnprep.ops.maps import check_maps
 from rpnprep.ops.rules import Rules
+from rpnprep.support import ragged
 from rpnprep.support.arrays import Array
 
 SMALLEST_SIDE = np.finfo(np.float32).tiny  # so that an empty box always fails the size filter
@@ -91,5 +94,8 @@ def select_proposals(
     kept = kernels.propose(grids, maps, bounds, rules.proposal_rule, rules.anchor_coder)
     if settings.sigmoid and rules.settings.rpn.scores == "logits":
         sigmoid = 1 / (1 + np.exp(-np.maximum(kept.scores, -700, dtype=np.float64)))
-        return kept._replace(scores=sigmoid.astype(np.float32))
+        kept = kept._replace(scores=sigmoid.astype(np.float32))
+    if settings.min_score is not None:  # a lower score never suppresses a higher, so this may come last
+        rows, offsets = ragged.select(kept.offsets, kept.scores >= settings.min_score)
+        kept = Proposals(kept.boxes[rows], kept.scores[rows], offsets)
     return kept

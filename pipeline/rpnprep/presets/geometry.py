@@ -27,6 +27,8 @@ class ImageSettings(Section):
     """Cap if the rounded long side is over; take the smaller ratio; or scale, then shrink."""
     rounding: Literal["half_even", "half_up", "floor"] = "half_even"
     """How a scaled side becomes whole pixels."""
+    resample: Literal["float", "opencv", "antialiased"] = "float"
+    """Pictures are resized bilinearly: in floating point, in OpenCV's 8-bit arithmetic, or as Pillow does."""
     pad_to: Side = 1
     """The canvas is padded up to a multiple of this."""
     box_scale: Literal["uniform", "per_axis"] = "uniform"

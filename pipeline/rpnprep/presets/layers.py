@@ -58,6 +58,8 @@ class MapLayout(Section):
     """The axis order of the RPN's maps."""
     scores: Literal["pairs", "halves", "logits"] = "pairs"
     """Softmax probabilities as (A, 2) `pairs` or (2, A) `halves`, or one logit per anchor."""
+    preprocessing: Literal["declared", "undeclared", "imagenet", "detectron2", "py-faster-rcnn"] = "declared"
+    """A name sets `channels`, `mean` and `std`. While it is `undeclared`, a model of your own is refused."""
 
 
 class ProposalSettings(Section):
@@ -83,6 +85,8 @@ class ProposalSettings(Section):
     """The least and greatest width / height, such as [0.2, 5]. Without it, any."""
     filter_first: bool = True
     """The size and aspect filters come before the top-N cut, not after."""
+    min_score: float | None = None
+    """Proposals whose stored score is lower are removed."""
     cap_shrinking: bool = False
     """Size deltas are also capped from below, at -ln(1000 / 16)."""
     sigmoid: bool = False

@@ -10,8 +10,9 @@ import numpy as np
 
 from rpnprep import ops
 from rpnprep.config import Job
-from rpnprep.datasets.pictures import load_picture, stored_size
+from rpnprep.datasets.pictures import decode_picture, stored_size
 from rpnprep.errors import OutputError
+from rpnprep.geometry.pictures import variant_pixels
 from rpnprep.kernels import cpu_kernels
 from rpnprep.kernels.interface import AnchorMatches, Grids, GroundTruth, Proposals
 from rpnprep.ops.arguments import Size, as_size, batch_grids
@@ -103,6 +104,16 @@ class Record:
         return Record, (self._context, self._image, rows.get, self.epoch)
 
     @property
+    def rules(self) -> ops.Rules:
+        """The output's, as `ops` takes them."""
+        return self._context.rules
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """The names of the output's tables."""
+        return self._context.tables
+
+    @property
     def gt_boxes(self) -> Array:
         """(G, 4) ground truth."""
         return _stacked(self._image, BOX, "gt_")
@@ -123,28 +134,33 @@ class Record:
 
     def image(self) -> Array:
         """(resized_height, resized_width, 3) uint8 RGB, flipped to match, and not padded."""
-        if self.file is None:
-            raise FileNotFoundError(f"image {self.image_id!r} had no picture when the output was made")
-        content = (self._context.data_root / self.file).read_bytes()
-        if (size := stored_size(content)) != (expected := self._picture_size() or size):
-            raise OutputError(
-                f"{self.file} is {size[0]} x {size[1]}, but was {expected[0]} x {expected[1]} when the "
-                "output was made; run its job again"
-            )
-        return load_picture(content, self.orientation, self.flipped, self._size)
+        size = self.height, self.width
+        pixels = variant_pixels(
+            self._picture(),
+            self.orientation,
+            self.flipped,
+            size,
+            self._size,
+            self.scale,
+            self._context.job.image,
+        )
+        return np.ascontiguousarray(pixels if pixels.dtype == np.uint8 else np.rint(pixels), np.uint8)
+
+    def original_image(self) -> Array:
+        """(height, width, 3) uint8 RGB, flipped to match, and not resized."""
+        picture = decode_picture(self._picture(), self.orientation, self.flipped)
+        return np.array(picture.resize((self.width, self.height)))  # which differs under data.trust_size
 
     def anchors(self, *, canvas: Size | None = None) -> Array:
         """(K, 4), in order level, row, column, shape."""
         grids = (
-            self._grids
-            if canvas is None
-            else batch_grids(np.array([self._size]), self._context.rules, canvas, None)
+            self._grids if canvas is None else batch_grids(np.array([self._size]), self.rules, canvas, None)
         )
         return list_anchors(grids, 0)
 
     def overlaps(self, *, canvas: Size | None = None) -> Array:
         """(K, G) IoU of every anchor with every object, in the preset's precision."""
-        return ops.overlaps(self.anchors(canvas=canvas), self.gt_boxes, self._context.rules)
+        return ops.overlaps(self.anchors(canvas=canvas), self.gt_boxes, self.rules)
 
     def anchor_labels(self, *, canvas: Size | None = None) -> Array:
         """(K,) int8, before sampling: 1 foreground, 0 background, -1 ignored."""
@@ -171,14 +187,14 @@ class Record:
         proposals = Proposals(boxes, scores, whole(boxes))
         gt, dontcare = self.gt_boxes, self.dontcare_boxes
         ground_truth = GroundTruth(gt, self.gt_difficult, whole(gt), dontcare, whole(dontcare))
-        rules = self._context.rules
+        rules = self.rules
         matches = match_rois(proposals, ground_truth, rules, cpu_kernels())
         seeds = self._seeds(epoch, "rois")
         return sample_rois(proposals, matches, ground_truth, self.gt_class, seeds, rules, cpu_kernels())[0]
 
     def roi_targets(self, epoch: int | None = None) -> ops.DenseRoiTargets:
         """The same sample as RoIs, labels, and deltas and both weights with four columns for each class."""
-        return per_class(self.roi_sample(epoch), len(self._context.classes) + 1, self._context.rules)
+        return per_class(self.roi_sample(epoch), len(self._context.classes) + 1, self.rules)
 
     def decode_anchors(
         self, deltas: Array, index: Array | None = None, *, canvas: Size | None = None
@@ -186,12 +202,12 @@ class Record:
         """The boxes that an RPN's deltas give, for all anchors or those at `index`: see `ops.decode`."""
         anchors = self.anchors(canvas=canvas)
         return to_numpy(
-            ops.decode(anchors if index is None else anchors[to_numpy(index)], deltas, self._context.rules)
+            ops.decode(anchors if index is None else anchors[to_numpy(index)], deltas, self.rules)
         )
 
     def decode_rois(self, rois: Array, deltas: Array) -> Array:
         """The boxes that a detection head's (R, 4) deltas give."""
-        return to_numpy(ops.decode(rois, deltas, self._context.rules, rois=True))
+        return to_numpy(ops.decode(rois, deltas, self.rules, rois=True))
 
     def row(self, stage: str) -> Row:
         """This variant's stored row of a table, by column. Raises LookupError if it has none."""
@@ -203,11 +219,11 @@ class Record:
 
     @cached_property
     def _grids(self) -> Grids:
-        return make_grids(self._context.rules, np.array([self._size]))
+        return make_grids(self.rules, np.array([self._size]))
 
     def _anchor_targets(self, epoch: int | None, canvas: Size | None) -> ops.AnchorTargets:
         """From the stored row, or on another canvas from the stored ground truth."""
-        rules = self._context.rules
+        rules = self.rules
         seeds = self._seeds(epoch, "anchors")
         own_canvas = self.padded_height, self.padded_width
         canvas = own_canvas if canvas is None else as_size(canvas, "canvas")
@@ -222,6 +238,17 @@ class Record:
         )
         matches = AnchorMatches(fg, gt, iou, _stacked(row, DELTAS), whole(fg), ignored, whole(ignored), best)
         return ops.AnchorTargets(self._grids, matches, seeds, rules)
+
+    def _picture(self) -> bytes:
+        if self.file is None:
+            raise FileNotFoundError(f"image {self.image_id!r} had no picture when the output was made")
+        content = (self._context.data_root / self.file).read_bytes()
+        if (size := stored_size(content)) != (expected := self._picture_size() or size):
+            raise OutputError(
+                f"{self.file} is {size[0]} x {size[1]}, but was {expected[0]} x {expected[1]} when the "
+                "output was made; run its job again"
+            )
+        return content
 
     def _picture_size(self) -> tuple[int, int] | None:
         if "picture_width" in self._image:

@@ -34,6 +34,8 @@ _RESIZE_SETTINGS = (
 EXEMPT = {
     **dict.fromkeys(("preset", "data.split"), "it is part of the output's identity"),
     "anchor_targets.padding": "stored rows are for a batch of one image, which has no such padding",
+    "image.resample": "it is part of the identity of a model that is fed that way",
+    "rpn.preprocessing": "what counts is the channels, mean and std that result",
     "data.classes": "the class list that results is in every fingerprint",
     **dict.fromkeys(
         ("data.root", *(f"rpn.{name}" for name in PLACES)), "what counts is the content found there"

@@ -2,6 +2,7 @@
 
 from rpnprep.kernels.cpu import (
     anchors,
+    bilinear,
     boxes,
     coder,
     grids,
@@ -33,4 +34,5 @@ class CpuKernels:
     sampled_deltas = staticmethod(sample_anchors.sampled_deltas)
     sample_anchors = staticmethod(sample_anchors.sample_anchors)
     sample_rois = staticmethod(sample_rois.sample_rois)
+    resize_bilinear = staticmethod(bilinear.resize_bilinear)
     uniform = staticmethod(random.uniform)
