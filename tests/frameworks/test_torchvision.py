@@ -2,14 +2,15 @@
 
 import copy
 import pickle
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from rpnprep import ops
-from rpnprep.frameworks.torchvision import attach
+from rpnprep.frameworks.torchvision import attach, check, dataset, job_settings
+from tests.frameworks.comparing import assert_same_rows, places_of, run_manual, store
 from tests.ops.test_torch import cropped
-from tests.test_docs import CHECKOUT, blocks
 
 pytestmark = pytest.mark.full
 SMALL = {"min_size": 160, "max_size": 260, "rpn_post_nms_top_n_train": 150, "rpn_post_nms_top_n_test": 60}
@@ -56,44 +57,47 @@ def batch_of(torch, images):
     return tuple(map(list, zip(*pairs, strict=True)))
 
 
-def replay_samples(torch, original, monkeypatch):
-    """Make `original` take the anchors and RoIs that `ops` sampled last."""
-    latest = {}
-    for kind in ops.AnchorTargets, ops.RoiTargets:
-        monkeypatch.setattr(
-            kind, "sampled", lambda self, usual=kind.sampled: latest.setdefault(type(self), usual(self))
-        )
+def replay(torch, original, drawn):
+    """Make `original` take the anchors and RoIs that were drawn, with its own labels."""
 
     def anchors(labels):
         chosen = torch.zeros(len(labels), len(labels[0]), dtype=torch.bool)
-        for row, sample in zip(chosen, latest[ops.AnchorTargets], strict=True):
-            row[sample.index] = True
+        for row in chosen:
+            row[drawn.anchors.pop(0)] = True
         return tuple(
             [row & (own == label) for row, own in zip(chosen, labels, strict=True)] for label in (1, 0)
         )
 
     def add_objects(proposals, boxes, usual=original.roi_heads.add_gt_proposals):
-        latest["candidates"] = usual(proposals, boxes)
-        return latest["candidates"]
-
-    def rois(labels):
-        pairs = zip(latest[ops.RoiTargets], latest["candidates"], strict=True)
-        distances = [torch.cdist(sample.rois, candidates, p=1) for sample, candidates in pairs]
-        assert all((each.amin(dim=1) < 1e-2).all() for each in distances)
-        return [each.argmin(dim=1) for each in distances]
+        drawn.candidates = usual(proposals, boxes)
+        return drawn.candidates
 
     original.rpn.fg_bg_sampler = anchors
     original.roi_heads.add_gt_proposals = add_objects
-    original.roi_heads.subsample = rois
+    original.roi_heads.subsample = lambda labels: [
+        places_of(drawn.rois.pop(0), each) for each in drawn.candidates
+    ]
+
+
+def assert_same_detections(torch, *calls):
+    """Each is a model and its pictures."""
+    found = []
+    with torch.no_grad():
+        for model, pictures in calls:
+            torch.manual_seed(0)
+            model.roi_heads.box_predictor.cls_score.weight.normal_(0, 1)  # so that no two scores nearly tie
+            found.append([(each["boxes"], each["scores"], each["labels"]) for each in model.eval()(pictures)])
+    for pair in zip(*found, strict=True):
+        assert_same_rows(*pair)
 
 
 @pytest.mark.parametrize("images", [1, 2, 4])
 @pytest.mark.parametrize("name", ["resnet", "mobilenet", "own", "mask"])
-def test_the_same_losses_gradients_and_detections(torch, name, images, monkeypatch):
+def test_the_same_losses_gradients_and_detections(torch, name, images, drawn):
     original = build(torch, name)
     attached = attach(copy.deepcopy(original))
     pictures, targets = batch_of(torch, images)
-    replay_samples(torch, original, monkeypatch)
+    replay(torch, original, drawn)
     results = []
     for model in attached, original:
         losses = model.train()(pictures, targets)
@@ -102,23 +106,121 @@ def test_the_same_losses_gradients_and_detections(torch, name, images, monkeypat
     assert len(results[0][0]) == 4 + (name == "mask")
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
 
-    with torch.no_grad():
-        for model in attached, original:
-            torch.manual_seed(0)
-            model.roi_heads.box_predictor.cls_score.weight.normal_(
-                0, 1
-            )  # so that no two scores are nearly equal
-        ours, theirs = (model.eval()(pictures) for model in (attached, original))
-    assert all(len(each["boxes"]) for each in theirs)
-    for own, expected in zip(ours, theirs, strict=True):
-        torch.testing.assert_close(own["scores"], expected["scores"], rtol=0, atol=1e-4)
-        # Where scores tie, the order is free.
-        ours_by_row, theirs_by_row = (
-            torch.column_stack([each["boxes"], each["labels"], 100 * each["scores"]])
-            for each in (own, expected)
+    assert_same_detections(torch, (attached, pictures), (original, pictures))
+
+
+def own_item(torch, format, data, record):
+    """From torchvision's own data sets, as its detection reference converts and flips them."""
+    from torchvision import datasets
+    from torchvision.transforms.functional import to_tensor
+
+    if format == "coco":
+        own = datasets.CocoDetection(data / "train2017", data / "annotations/instances_train2017.json")
+        picture, objects = own[own.ids.index(int(record.image_id))]
+        objects = [each for each in objects if not each["iscrowd"]]
+        boxes, labels = (
+            torch.tensor([each["bbox"] for each in objects]),
+            [each["category_id"] for each in objects],
         )
-        distances = torch.cdist(ours_by_row, theirs_by_row, p=float("inf"))
-        assert max(distances.amin(dim=0).max(), distances.amin(dim=1).max()) < 1e-2
+        boxes[:, 2:] += boxes[:, :2]
+        boxes = boxes.clamp(min=0).minimum(torch.tensor(picture.size * 2))
+    else:
+        tree = ElementTree.parse(data / f"Annotations/{record.image_id}.xml")
+        objects = datasets.VOCDetection.parse_voc_xml(tree.getroot())["annotation"]["object"]
+        picture = Image.open(data / f"JPEGImages/{record.image_id}.jpg")
+        boxes = torch.tensor(
+            [[float(each["bndbox"][name]) for name in ("xmin", "ymin", "xmax", "ymax")] for each in objects]
+        )
+        labels = [record._context.classes.index(each["name"]) + 1 for each in objects]
+    pixels = to_tensor(picture)
+    if record.flipped:
+        pixels, boxes[:, [0, 2]] = pixels.flip(2), picture.width - boxes[:, [2, 0]]
+    return pixels, {"boxes": boxes, "labels": torch.tensor(labels)}
+
+
+@pytest.mark.parametrize("format", ["voc", "coco"])
+@pytest.mark.parametrize("name", ["resnet", "mobilenet"])
+def test_the_same_from_shards(torch, name, format, request, drawn, tmp_path):
+    original, data = build(torch, name), request.getfixturevalue(format)
+    store(format, data, tmp_path, job_settings(original))
+    check(original, tmp_path)
+    attached = attach(copy.deepcopy(original))
+    replay(torch, original, drawn)
+    shards = dataset(tmp_path)
+    assert shards.num_classes == {"voc": 21, "coco": 91}[format]
+    batches = [[0], [1, 2], [3, 4, 5, 6]]
+    for stored in torch.utils.data.DataLoader(
+        shards, batch_sampler=batches, collate_fn=shards.collate, num_workers=1
+    ):
+        pictures, targets = stored
+        stored = pictures, [{key: value.to("cpu") for key, value in target.items()} for target in targets]
+        theirs = shards.collate(
+            [own_item(torch, format, data, target["stored"].record) for target in targets]
+        )
+        for batch in stored, theirs:
+            drawn.stored = 0
+            torch.testing.assert_close(
+                attached.train()(*batch), original.train()(*theirs), rtol=1e-4, atol=1e-5
+            )
+            assert drawn.stored == len(pictures) * (batch is stored)
+        assert_same_detections(torch, (attached, pictures), (original, theirs[0]))
+
+
+def test_a_fast_rcnn_trains_from_stored_proposals(torch, voc, tmp_path):
+    model = attach(build(torch, "own"), stored_proposals=True)
+    store("voc", voc, tmp_path, job_settings(model) | {"rpn.source": "builtin"})
+    seen = []
+    model.roi_heads.register_forward_pre_hook(lambda module, arguments: seen.extend(arguments[1]))
+    shards = dataset(tmp_path)
+    pictures, targets = shards.collate([shards[0], shards[1]])
+    assert model(pictures, targets).keys() == {"loss_classifier", "loss_box_reg"}
+    for boxes, target in zip(seen, targets, strict=True):
+        np.testing.assert_array_equal(boxes, target["stored"].record.proposals()[0])
+    assert len(model.eval()(pictures, targets)) == 2
+    targets[0]["boxes"] += 20
+    with pytest.raises(ValueError, match="were moved"):
+        model(pictures, targets)
+
+
+def test_an_output_that_does_not_fit_is_refused(torch, voc, tmp_path):
+    store("voc", voc, tmp_path / "resnet", job_settings(build(torch, "resnet")))
+    with pytest.raises(ValueError, match=r"anchors\.strides is .*; the anchors have other shapes"):
+        check(build(torch, "mobilenet"), tmp_path / "resnet")
+    store("voc", voc, tmp_path / "default", {})
+    with pytest.raises(ValueError, match="--preset torchvision"):
+        dataset(tmp_path / "default")
+
+
+@pytest.mark.parametrize(
+    "name", ["fasterrcnn_mobilenet_v3_large_320_fpn", "fasterrcnn_mobilenet_v3_large_fpn"]
+)
+def test_any_of_its_models_serves_as_the_rpn(torch, name, voc, tmp_path):
+    """One shrinks the pictures, and the other enlarges them."""
+    from torchvision.models import get_model
+
+    torch.manual_seed(0)
+    model = get_model(name, weights_backbone=None, num_classes=5)
+    for module in model.modules():
+        module.momentum = 1.0
+    model.backbone(torch.randn(2, 3, 320, 320))  # batch statistics, without which all features are nearly 0
+    model.rpn.head.cls_logits.weight.data.normal_(0, 0.3)
+    model.rpn.head.cls_logits.bias.data -= 6  # so that its least score of 0.05 matters
+    torch.save(model.eval().state_dict(), tmp_path / "model.pt")
+    source = {
+        "rpn.source": f"torchvision:{name}",
+        "rpn.checkpoint": tmp_path / "model.pt",
+        "proposals.mode": "test",
+        "image.flip": False,
+    }
+    seen = []
+    model.rpn.filter_proposals = lambda *arguments, usual=model.rpn.filter_proposals: (
+        seen.append(usual(*arguments)) or seen[-1]
+    )
+    for record in store("voc", voc, tmp_path / "out", source):
+        with torch.no_grad():
+            images, _ = model.transform([own_item(torch, "voc", voc, record)[0]])
+            model.rpn(images, model.backbone(images.tensors))
+        assert_same_rows(record.proposals(), [each[0] for each in seen[-1]])
 
 
 def test_it_stays_an_ordinary_model(torch):
@@ -173,7 +275,8 @@ def test_what_cannot_be_reproduced_is_refused(torch, change, saying):
     assert type(model.rpn) is before
 
 
-def test_the_manuals_script(torch):
-    names = {}
-    exec(*blocks(CHECKOUT / "docs/torchvision.md", "python"), names)
-    assert all(map(torch.isfinite, names["losses"].values()))
+def test_the_manuals_script(torch, voc, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "VOC2007").symlink_to(voc)
+    names = run_manual("torchvision.md", {"model": build(torch, "own")})
+    assert len(names["losses"]) == 4 and all(map(torch.isfinite, names["losses"].values()))

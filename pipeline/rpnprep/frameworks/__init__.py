@@ -1,1 +1,4 @@
-"""`ops` inside the frameworks' own models. Each framework is imported only when its module is used."""
+"""Train torchvision's, Detectron2's and MMDetection's detectors with rpnprep.
+
+Each has a package with `attach`, `dataset`, `job_settings` and `check`, and is imported only by those calls.
+"""
