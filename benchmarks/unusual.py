@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
-from benchmarks import layers, online
+from benchmarks import online
 from benchmarks.inputs import FPN, ONE_LEVEL, Batch, Inputs, variants_of, write_voc
 from benchmarks.timing import Row
 from rpnprep.config import make_job
 from rpnprep.datasets import open_dataset
 from rpnprep.ops import Rules
-from rpnprep.ops.grids import level_shapes, make_grids
+from rpnprep.ops.grids import make_grids
+from rpnprep.rpn.models.description import STRIDES
 from rpnprep.rpn.resolve import resolve_rpn
-from rpnprep.rpn.source import Request
+from rpnprep.rpn.source import make_request
 
 HUGE = {"image.short_sides": 2400, "image.max_side": 4000}
 
@@ -31,29 +30,25 @@ def run(inputs: Inputs) -> Iterator[Row]:
     )
 
     name, batch = _from_the_default_rpn(inputs)
-    for limits in ("TRAIN", 12_000, 2000, 25), ("TEST", 6000, 300, 6):
-        row = layers.time_proposal_layer(batch, *limits)
-        yield row._replace(work=f"{row.work}, {name}")
+    yield online.time_proposals(f"proposals, three levels, {name}", batch, 2, None)
 
 
 def _from_the_default_rpn(inputs: Inputs) -> tuple[str, Batch]:
     """The built-in model on 16 of the data set's pictures. Without any, the sample's model on the sample."""
-    job = make_job({"data.root": str(inputs.voc), "image.flip": False})
-    if not open_dataset(job.data).has_pictures:
-        job = make_job({"image.flip": False})
-    dataset = open_dataset(job.data)
-    source = resolve_rpn(job, dataset).source
+    settings = {"preset": "torchvision", "data.root": str(inputs.voc), "image.flip": False}
+    if not open_dataset(make_job(settings).data).has_pictures:
+        del settings["data.root"]
+    dataset = open_dataset(make_job(settings).data)
+    source = resolve_rpn(make_job(settings), dataset).source
+    job = make_job(settings | {"anchors.strides": STRIDES, "anchors.shapes": source.model.description.shapes})
     variants = variants_of(job, [entry for entry in dataset.entries if entry.picture][-16:])
-    grids = make_grids(Rules(job), variants.resized)
+    network = source.prepare("cpu")
     outputs = []
-    for n, (record, size) in enumerate(
-        zip(variants.records, map(tuple, variants.resized.tolist()), strict=True)
-    ):
-        content = (dataset.root / record.file).read_bytes()
-        shapes = level_shapes(grids, n)
-        ((maps,),) = source.maps(
-            [Request(content, record.orientation, False, size, size, size, 1, shapes)], "cpu"
+    for image in variants.records:
+        content = (dataset.root / image.file).read_bytes()
+        request = make_request(
+            content, image.orientation, False, (image.height, image.width), 800, Rules(job)
         )
-        pair = np.stack([1 - maps.scores, maps.scores], axis=2), maps.deltas
-        outputs.append([tuple(np.ascontiguousarray(each).reshape(1, *shapes[0][:2], -1) for each in pair)])
-    return "sample RPN" if dataset.is_sample else "builtin", Batch(job, variants, grids, outputs)
+        outputs.append(network(source.model.feed(request)[None]))
+    batch = Batch(job, variants, make_grids(Rules(job), variants.resized), outputs)
+    return "sample RPN" if dataset.is_sample else "builtin", batch

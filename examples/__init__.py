@@ -1,1 +1,1 @@
-"""A two-stage trainer that is fed by rpnprep's public reader. rpnprep itself never imports it."""
+"""A two-stage trainer that is fed by rpnprep's public reader. It shares its RPN with `rpnprep fit`."""

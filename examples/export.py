@@ -1,29 +1,28 @@
-"""Write a trained RPN as an `.onnx` file that `rpnprep run --rpn` takes."""
+"""Write a trained RPN as an `.onnx` file that is like any user's: on the job's grid, and in its layout."""
 
-import warnings
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from examples.networks import STRIDE, Rpn
+from examples.features import STRIDE, whole_cells
 from rpnprep.config import Job
+from rpnprep.training.export import write_onnx
+from rpnprep.training.network import Backbone, Head
 
 
 class Maps(nn.Module):
-    """From normalised pictures to maps on the job's grid and in the job's layout."""
-
-    def __init__(self, network: Rpn, job: Job) -> None:
+    def __init__(self, backbone: Backbone, head: Head, job: Job) -> None:
         super().__init__()
-        self.network = network
+        self.backbone = backbone
+        self.head = head
         self.job = job
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        scores, deltas = self.network(self.network.backbone(pictures))
-        if self.job.anchors.grid == "floor":
-            rows, columns = (side // STRIDE for side in pictures.shape[2:])
-            scores = scores[:, :, :rows, :columns]
-            deltas = deltas[:, :, :rows, :columns]
+        margin = 0 if self.job.anchors.grid == "floor" else STRIDE - 1
+        rows, columns = ((side + margin) // STRIDE for side in pictures.shape[2:])
+        (level,) = self.head(self.backbone(whole_cells(pictures)))
+        scores, deltas = (maps[:, :, :rows, :columns] for maps in level)
         if self.job.rpn.scores != "logits":
             classes = torch.sigmoid(-scores), torch.sigmoid(scores)
             scores = torch.stack(classes, 2 if self.job.rpn.scores == "pairs" else 1).flatten(1, 2)
@@ -32,20 +31,5 @@ class Maps(nn.Module):
         return scores, deltas
 
 
-def export(network: Rpn, job: Job, path: Path) -> None:
-    cells = (2, 3) if job.rpn.layout == "nchw" else (1, 2)
-    maps_axes = {0: "batch", cells[0]: "rows", cells[1]: "columns"}
-    axes = {"pictures": {0: "batch", 2: "height", 3: "width"}, "scores_0": maps_axes, "deltas_0": maps_axes}
-    # The tracing exporter takes a second and needs no further package. Unfolded, weights keep their names.
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            Maps(network, job).eval(),
-            (torch.zeros(1, 3, 300, 400),),
-            path,
-            input_names=["pictures"],
-            output_names=["scores_0", "deltas_0"],
-            dynamic_axes=axes,
-            dynamo=False,
-            do_constant_folding=False,
-            opset_version=17,
-        )
+def export(backbone: Backbone, head: Head, job: Job, path: Path) -> None:
+    write_onnx(Maps(backbone, head, job), 1, path)

@@ -3,32 +3,36 @@
 import tempfile
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from examples.networks import Features
 from rpnprep.errors import RpnprepError
-from rpnprep.reader import Record
+from rpnprep.reader import Record, collate
+from rpnprep.training.network import Backbone
 
-# ImageNet's, which are also the defaults of rpn.mean and rpn.std.
-MEAN = torch.tensor([123.675, 116.28, 103.53])
-STD = torch.tensor([58.395, 57.12, 57.375])
+STRIDE = 16  # of the level that the RPN works on
+COARSEST = 32
+
+Features = list[Tensor]  # at strides 8, 16 and 32
+
+
+def whole_cells(pictures: Tensor) -> Tensor:
+    """Padded as the network needs."""
+    below, right = ((side + COARSEST - 1) // COARSEST * COARSEST - side for side in pictures.shape[2:])
+    return functional.pad(pictures, (0, right, 0, below))
 
 
 def picture(record: Record) -> Tensor:
-    """(1, 3, padded_height, padded_width), normalised."""
-    pixels = torch.from_numpy(record.image()).permute(2, 0, 1)[None].float()
-    pixels.sub_(MEAN[:, None, None]).div_(STD[:, None, None])
-    padding = 0, record.padded_width - record.resized_width, 0, record.padded_height - record.resized_height
-    return functional.pad(pixels, padding) if any(padding) else pixels
+    """(1, 3, H, W), normalised."""
+    return whole_cells(torch.from_numpy(collate([record]).pictures))
 
 
 class Extractor:
-    """Runs a backbone. A frozen one runs once per variant, and its features wait in a temporary folder."""
+    """Runs a frozen backbone once for each variant. Its features wait in a temporary folder."""
 
-    def __init__(self, backbone: nn.Module) -> None:
+    def __init__(self, backbone: Backbone) -> None:
+        self.channels = backbone.channels
         self._backbone = backbone
-        self._frozen = not any(each.requires_grad for each in backbone.parameters())
         self._folder = tempfile.TemporaryDirectory(prefix="rpnprep-features-")
         self._files: dict[tuple[str, bool, int], str] = {}
         self._unreadable: set[str] = set()
@@ -44,10 +48,7 @@ class Extractor:
             self._unreadable.add(record.image_id)
             print(f"Passing over image {record.image_id}: {error}")
             return None
-        if not self._frozen:
-            return self._backbone(pixels)
         if pixels is not None:
             self._files[key] = f"{self._folder.name}/{len(self._files)}.pt"
             torch.save([each.half().contiguous() for each in self._backbone(pixels)], self._files[key])
-        fine, coarse = torch.load(self._files[key])
-        return fine.float(), coarse.float()
+        return [level.float() for level in torch.load(self._files[key])]

@@ -1,20 +1,32 @@
 """Faster R-CNN's geometry, precomputed.
 
-`run` writes an output, and `open` reads one. `status`, `check`, `verify` and `export` are the commands of the
-same names. `ops` computes the same targets online, and `layers` does so with TFFRCNN's signatures.
+`run` writes an output, and `open` reads one. `status`, `check`, `fit`, `verify` and `export` are the commands
+of the same names. `ops` computes the same targets online, and `layers` does so with TFFRCNN's signatures.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from rpnprep import errors
-from rpnprep.api import check, export, open, run, status, verify
+from rpnprep.api import check, export, fit, open, run, status, verify
 from rpnprep.version import __version__
 
 if TYPE_CHECKING:
     from rpnprep import layers, ops
 
-__all__ = ["__version__", "check", "errors", "export", "layers", "open", "ops", "run", "status", "verify"]
+__all__ = [
+    "__version__",
+    "check",
+    "errors",
+    "export",
+    "fit",
+    "layers",
+    "open",
+    "ops",
+    "run",
+    "status",
+    "verify",
+]
 
 
 def __getattr__(name: str) -> Any:

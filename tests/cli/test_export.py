@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import rpnprep
 from rpnprep.datasets.sample import draw_sample
-from rpnprep.rpn.models.shipped import SAMPLE
+from rpnprep.rpn.models.fitted import SAMPLE
 from tests.running import run, tables
 from tests.workspace import Workspace
 

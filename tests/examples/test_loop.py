@@ -12,9 +12,11 @@ pytestmark = pytest.mark.full
 
 
 def test_training_on_the_sample_raises_recall_and_then_teaches_a_head(tmp_path):
-    from examples.networks import Rpn
+    from examples.evaluate import mean_average_precision
+    from examples.features import Extractor
     from examples.train import main
-    from examples.train_head import train_head
+    from examples.train_head import judge, train_head
+    from rpnprep.training.network import Tiny
 
     shards, found = tmp_path / "shards", {}
     run(None, shards, {"proposals.mode": "test"})
@@ -26,8 +28,11 @@ def test_training_on_the_sample_raises_recall_and_then_teaches_a_head(tmp_path):
     assert found[30][0] > 0.95
     assert (found[30] > found[0] + 0.2).all()
 
-    _, scores = train_head(rpnprep.open(shards), Rpn.load(tmp_path / "rpn.pt"), epochs=8)
-    print(scores)
+    reader, features = rpnprep.open(shards), Extractor(Tiny())
+    head = train_head(reader, features, epochs=8, seed=0)
+    scores, precision = judge(head, reader, features), mean_average_precision(head, reader, features)
+    print(scores, precision)
+    assert precision > 0.7
     assert min(scores.foreground, scores.background) > 0.7
     assert scores.iou_after > scores.iou_before + 0.1
 
@@ -37,67 +42,43 @@ def test_training_on_the_sample_raises_recall_and_then_teaches_a_head(tmp_path):
     [("tiny", {}), ("tiny", {"preset": "py-faster-rcnn"}), ("mobilenet", {"rpn.scores": "logits"})],
 )
 def test_the_exported_model_scores_as_the_trained_one(tmp_path, backbone, settings):
+    import torch
+
     from examples.features import picture
-    from examples.networks import Rpn
     from examples.train import main
+    from rpnprep.training.network import BACKBONES, Head
 
     data, shards = tmp_path / "data", tmp_path / "shards"
-    settings = settings | {"image.short_sides": 330, "proposals.min_size": 0}
+    settings = settings | {
+        "image.short_sides": 330,
+        "proposals.min_size": 0,
+        "image.resample": "opencv",
+        "rpn.preprocessing": "imagenet",
+    }
     draw_sample(data, "voc", count=2)
     run(data, shards, settings)
     main(["rpn", str(shards), str(tmp_path), "--epochs=1", f"--backbone={backbone}"])
     run(data, shards, settings | {"rpn.source": str(tmp_path / "rpn.onnx")})
     main(["head", str(shards), str(tmp_path), "--epochs=1"])
 
-    network = Rpn.load(tmp_path / "rpn.pt").requires_grad_(False)
+    backbone = BACKBONES[backbone]()
+    head = Head(backbone, {16: 9}).requires_grad_(False).eval()
+    head.load_state_dict(torch.load(tmp_path / "rpn.pt"))
     for record, stored in zip(rpnprep.open(shards), table(shards, "proposals").score, strict=True):
         ((rows, columns, _),) = record.grid_shapes
-        best = network(network.backbone(picture(record)))[0][0, :, :rows, :columns].max()
+        best = head(backbone(picture(record)))[0][0][0, :, :rows, :columns].max()
         assert stored[0] == pytest.approx(
             float(best if "rpn.scores" in settings else best.sigmoid()), abs=1e-4
         )
 
 
-def test_shipping_leaves_out_the_pretrained_weights_and_binds_them_by_name(tmp_path):
-    import torch
+def test_the_head_trains_from_builtins_proposals_alone(tmp_path, capsys):
+    from examples.train import main
 
-    from examples.networks import Rpn
-    from examples.ship import ship
-    from rpnprep.config import make_job
-    from rpnprep.rpn.models import shipped
-
-    network, pictures = (
-        Rpn("mobilenet", torch.full((9, 2), 50.0)).requires_grad_(False).eval(),
-        torch.randn(1, 3, 150, 217),
-    )
-    ship(network, tmp_path / "builtin.onnx")
-    assert (tmp_path / "builtin.onnx").stat().st_size < 1_500_000
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shipped, "BUILTIN", tmp_path / "builtin.onnx")
-        patch.setitem(shipped.NAMES, shipped.BUILTIN, "builtin")
-        job = make_job({"anchors.grid": "ceil", "rpn.scores": "logits"})
-        (maps,) = shipped.shipped(shipped.BUILTIN, job, None).load("cpu")(pictures.numpy())
-    for ours, theirs in zip(maps, network(network.backbone(pictures)), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-4)
-
-
-def test_a_network_gives_the_same_boxes_from_other_anchors():
-    import torch
-
-    from examples.networks import Rpn, shapes_of
-
-    def boxes(anchors):
-        deltas = network(features)[1][0, :, 0, 0].reshape(9, 4)
-        return rpnprep.layers.bbox_transform_inv(anchors, deltas.numpy())
-
-    torch.manual_seed(0)
-    own, other = (rpnprep.layers.generate_anchors(scales=each) for each in ((2, 5, 40), (8, 16, 32)))
-    network = Rpn("tiny", shapes_of(own, True)).requires_grad_(False).eval()
-    network.deltas.bias.normal_(std=0.3)
-    features = network.backbone(torch.randn(1, 3, 64, 64))
-    before = boxes(own)
-    network.move_to_anchors(shapes_of(other[::-1], True))
-    np.testing.assert_allclose(boxes(other[::-1]), before, atol=1e-3)
+    draw_sample(tmp_path / "data", "voc", count=3)
+    run(tmp_path / "data", tmp_path / "shards", {"rpn.source": "builtin", "image.short_sides": 200})
+    main(["head", str(tmp_path / "shards"), str(tmp_path), "--epochs=1", "--val", str(tmp_path / "shards")])
+    assert "VOC mAP on" in capsys.readouterr().out
 
 
 def test_unreadable_pictures_are_passed_over(tmp_path, capsys):

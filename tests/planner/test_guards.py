@@ -8,7 +8,7 @@ import pytest
 
 from rpnprep.api.request import JobRequest
 from rpnprep.datasets.sample import draw_sample
-from rpnprep.rpn.models import shipped
+from rpnprep.rpn.models import fitted
 from rpnprep.store import lock
 from rpnprep.store.location import Location
 from tests.running import stamps, table, tables
@@ -62,7 +62,7 @@ def test_another_data_set_with_the_same_ids(refused, tmp_path):
 
 def test_leaving_out_the_rpn_does_not_remove_its_proposals(refused, space):
     del space.settings["rpn.source"]
-    refused(saying="24 of the 24 stored rows of proposals, because no RPN was named")
+    refused(saying="24 of the 24 stored rows of proposals, because the data set has no pictures")
 
 
 def test_another_data_set_with_as_many_images(tmp_path, cli):
@@ -136,17 +136,11 @@ def test_a_setting_that_is_named_may_change_and_one_that_is_forgotten_may_not(re
 
 
 def test_forgetting_the_rpn_does_not_put_the_default_one_in_its_place(tmp_path, cli):
-    shutil.copy(shipped.SAMPLE, tmp_path / "mine.onnx")
+    (tmp_path / "mine.onnx").write_bytes(fitted.SAMPLE.read_bytes().replace(b"90112", b"10000"))
     job = "run", "voc", "--out", tmp_path / "out", "--workers", 0, "--set=image.short_sides=96"
-    mine = (
-        "--set=rpn.channels=bgr",
-        "--set=rpn.layout=nchw",
-        "--set=rpn.scores=logits",
-        "--set=anchors.grid=ceil",
-    )
-    assert cli(*job, *mine, "--rpn", tmp_path / "mine.onnx")[0] == 0
+    assert cli(*job, "--rpn", tmp_path / "mine.onnx")[0] == 0
     before = stamps(tmp_path / "out")
-    status, text = cli(*job, *mine)
+    status, text = cli(*job)
     assert (status, "mine.onnx' and is not given" in text, stamps(tmp_path / "out")) == (2, True, before)
 
 

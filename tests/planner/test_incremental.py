@@ -72,7 +72,7 @@ def test_a_setting_redoes_only_the_tables_it_reaches(space, settings, stale):
 
 def test_new_roi_settings_do_not_run_the_rpn(space, monkeypatch):
     space.run()
-    monkeypatch.setattr("rpnprep.rpn.folder.MapsFolder.maps", None)
+    monkeypatch.setattr("rpnprep.rpn.folder.MapsFolder.proposals", None)
     assert redone(space, {"roi_targets.jitter": 0}) == ({"roi_targets"}, [0, 1, 2])
 
 

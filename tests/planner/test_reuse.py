@@ -223,6 +223,7 @@ def test_every_setting_is_in_a_fingerprint_or_is_listed_as_exempt():
         "std": [1, 1, 1],
         "batch_size": 2,
         "precision": "tf32",
+        "passes": "picture",
     }
     usual = {"rpn.source": "json:loads"}
     for name, value in others.items():

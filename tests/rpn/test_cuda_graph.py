@@ -1,11 +1,13 @@
 """The built-in RPN's graph on our CUDA kernels, against onnxruntime. Its backbone has random weights."""
 
+from itertools import chain
+
 import numpy as np
 import onnx
 import pytest
 
 from rpnprep.errors import UsageError
-from rpnprep.rpn.models import backbone, running, shipped
+from rpnprep.rpn.models import backbone, fitted, running
 from rpnprep.rpn.models.onnx_file import OnnxNetwork
 from tests.rpn.modelling import choose, noise_data
 from tests.running import run, table, tables
@@ -14,7 +16,7 @@ from tests.running import run, table, tables
 @pytest.fixture
 def weights(monkeypatch):
     rng, made = np.random.default_rng(0), {}
-    for tensor in onnx.load(shipped.BUILTIN, load_external_data=False).graph.initializer:
+    for tensor in onnx.load(fitted.BUILTIN, load_external_data=False).graph.initializer:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             shape, positive = tuple(tensor.dims), tensor.name.endswith(("running_var", "weight"))
             scale = np.prod(shape[1:]) ** -0.5 if len(shape) > 1 else 0.2
@@ -23,6 +25,7 @@ def weights(monkeypatch):
             )
             made[tensor.name] = values.astype(np.float32)
     monkeypatch.setattr(backbone, "backbone_weights", lambda folder: made)
+    monkeypatch.setattr(fitted, "input_size", lambda size, pixels: (64, 96))  # the stand-in is slow
     running._unload()
     yield made
     running._unload()
@@ -31,10 +34,10 @@ def weights(monkeypatch):
 def test_maps_equal_onnxruntimes_and_do_not_depend_on_the_batch(cupy, weights):
     from rpnprep.rpn.models.cuda_graph import CudaGraph
 
-    ours, theirs = CudaGraph(shipped.BUILTIN, weights), OnnxNetwork(shipped.BUILTIN, "cpu", weights)
-    pictures = np.random.default_rng(1).standard_normal((2, 3, 97, 130), np.float32)
+    ours, theirs = CudaGraph(fitted.BUILTIN, weights), OnnxNetwork(fitted.BUILTIN, "cpu", weights)
+    pictures = np.random.default_rng(1).standard_normal((2, 3, 96, 128), np.float32)
     for together, expected, alone in zip(
-        ours(pictures), theirs(pictures)[0], ours(pictures[1:]), strict=True
+        *(chain(*maps) for maps in (ours(pictures), theirs(pictures), ours(pictures[1:]))), strict=True
     ):
         assert expected.std() > 0.05
         np.testing.assert_allclose(together, expected, rtol=0, atol=1e-4)

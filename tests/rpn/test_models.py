@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import rpnprep
+from rpnprep.api.request import JobRequest
 from rpnprep.errors import RpnprepError, UsageError
 from rpnprep.kernels import cuda
 from rpnprep.rpn.models import python_callable, running
@@ -114,7 +115,7 @@ def using(name, **settings):
 
 def test_a_model_sees_the_readers_picture_with_the_declared_preprocessing(data):
     declared = using("channels_last", input_layout="nhwc", channels="bgr", mean=[1, 2, 3], std=[2, 4, 8])
-    run(data, "out", declared | {"image.short_sides": 80, "image.pad_to": 32})
+    run(data, "out", declared | {"image.short_sides": 80, "image.pad_to": 32, "image.resample": "opencv"})
     seen = [batch[0].transpose(1, 2, 0) for batch in sys.modules["my_rpn"].batches]
     for record in rpnprep.open("out"):
         expected = np.zeros((record.padded_height, record.padded_width, 3))
@@ -202,8 +203,59 @@ def test_a_function_is_on_the_gpu_if_it_makes_a_cuda_context(data, monkeypatch):
 
 
 def test_a_models_identity_in_format_1_can_still_be_worked_out(data):
-    source = replace(choose(data, using("maps")).source, digest="weights")
-    assert source.format_1_identity == "8e412b9f95206235426961d67cd6ec10"
+    """It antialiased every picture."""
+    sources = (
+        choose(data, using("maps") | {"image.resample": way}).source for way in ("antialiased", "float")
+    )
+    identities = [replace(source, digest="weights").format_1_identity for source in sources]
+    assert identities[0] == "8e412b9f95206235426961d67cd6ec10" != identities[1]
+
+
+@pytest.mark.parametrize("preset", ["detectron2", "py-faster-rcnn"])
+def test_where_the_framework_takes_bgr_a_model_must_declare_its_input(data, cli, preset):
+    named = {"preset": preset, "rpn.source": "my_rpn:maps"}
+    with pytest.raises(UsageError, match=f"rpn.preprocessing={preset} or =imagenet"):
+        choose(data, named)
+    fed = [
+        choose(data, named | each).source.model.fed
+        for each in ({"rpn.preprocessing": preset}, {"rpn.preprocessing": "imagenet"}, {"rpn.std": [2, 2, 2]})
+    ]
+    assert fed[0].startswith("BGR of 0 to 255, less [10") and fed[0].endswith("over [1, 1, 1]")
+    assert fed[1] == "RGB of 0 to 255, less [123.675, 116.28, 103.53], over [58.395, 57.12, 57.375]"
+    assert fed[2].endswith("over [2, 2, 2]")
+
+    run(data, "out", {"preset": preset})  # an output records the default mean, which declares nothing
+    assert "what does my_rpn:maps take" in cli("status", "out", "--rpn", "my_rpn:maps")[1]
+    assert JobRequest.of("out", {"rpn.preprocessing": preset}).resolve()[0].rpn.channels == "bgr"
+    assert (
+        ", fed RGB of 0 to 255"
+        in cli(
+            "run",
+            "voc",
+            "--data",
+            data,
+            "--out=other",
+            "--workers=0",
+            *(f"--set={key}={value}" for key, value in using("maps").items()),
+        )[1]
+    )
+
+
+def test_a_model_may_run_once_for_each_picture(data):
+    sides = {"image.short_sides": [36, 72]}
+    run(data, "exact", using("maps") | sides)
+    run(data, "once", using("maps", passes="picture") | sides)
+    assert len(sys.modules["my_rpn"].batches) == 1 + 3  # with the trial picture
+    exact, once = rpnprep.open("exact"), rpnprep.open("once")
+    for image_id in "012":
+        boxes, scores = exact.get(image_id, False, 72).proposals()
+        np.testing.assert_array_equal(once.get(image_id, False, 72).proposals()[0], boxes)
+        small = once.get(image_id, True, 36)
+        edges = (boxes + np.array([0, 0, 1, 1])) / 2
+        edges[:, 0::2] = small.resized_width - edges[:, 2::-2]
+        kept = (edges[:, 2:] - edges[:, :2] >= 1).all(axis=1)
+        np.testing.assert_allclose(small.proposals()[0], edges[kept] - [0, 0, 1, 1], atol=1e-4)
+        np.testing.assert_array_equal(small.proposals()[1], scores[kept])
 
 
 @pytest.mark.parametrize(
@@ -235,9 +287,8 @@ def test_a_model_that_cannot_serve_is_refused_beforehand(data, name, settings, m
         ({"rpn.source": "absent.onnx"}, "absent.onnx cannot be read"),
         ({"rpn.source": "absent.onnx", "rpn.checkpoint": "x.pt"}, "rpn.checkpoint is for"),
         ({"rpn.source": "my_rpn:maps", "rpn.checkpoint": "x.pt"}, "x.pt cannot be read"),
-        ({"rpn.source": "torchvision:resnet50"}, "takes fasterrcnn_resnet50_fpn"),
-        ({"rpn.source": "torchvision:fasterrcnn_resnet50_fpn"}, "preset torchvision, but anchors.strides"),
-        ({"rpn.source": "torchvision:fasterrcnn_resnet50_fpn", "preset": "mmdet"}, "preset torchvision"),
+        ({"rpn.source": "torchvision:resnet50"}, "such as fasterrcnn_resnet50_fpn"),
+        ({"rpn.source": "detectron2:config.yaml"}, "needs its trained weights"),
     ],
 )
 def test_a_wrong_name_is_refused(data, settings, message):

@@ -1,6 +1,8 @@
 """PyTorch models, and torchvision's Faster R-CNN against itself."""
 
 import argparse
+import os
+import pickle
 import re
 import sys
 from pathlib import Path
@@ -119,15 +121,18 @@ def assert_same_loss(torch, model, record, images, features):
     """torchvision labels and encodes its own anchors, and is only told which of them were drawn."""
     from torchvision.models.detection.rpn import concat_box_prediction_layers
 
-    from examples.losses import rpn_loss
-
     drawn = torch.zeros(len(record.anchor_labels()), dtype=torch.bool)
     drawn[record.anchor_sample().index] = True
     model.rpn.fg_bg_sampler = lambda labels: ([drawn & (labels[0] == 1)], [drawn & (labels[0] == 0)])
     _, theirs = model.rpn.train()(images, features, [{"boxes": torch.from_numpy(record.gt_boxes)}])
     model.rpn.eval()
     logits, deltas = concat_box_prediction_layers(*model.rpn.head(list(features.values())))
-    ours = rpn_loss(logits[:, 0], deltas, record, per_foreground=False)
+    index, labels, wanted, weights = map(torch.from_numpy, record.anchor_sample())
+    errors = torch.nn.functional.smooth_l1_loss(deltas[index], wanted, beta=1 / 9, reduction="none").sum(1)
+    ours = (
+        torch.nn.functional.binary_cross_entropy_with_logits(logits[index, 0], labels.float()),
+        (weights * labels * errors).sum(),
+    )
     assert theirs["loss_rpn_box_reg"] > 0
     torch.testing.assert_close(
         ours, (theirs["loss_objectness"], theirs["loss_rpn_box_reg"]), rtol=1e-5, atol=0
@@ -200,6 +205,54 @@ def test_a_wrong_checkpoint_is_refused(torch, data, tmp_path, saved, message):
     torch.save(saved, tmp_path / "weights.pt")
     with pytest.raises(UsageError, match=message):
         choose(data, TORCHVISION | {"rpn.checkpoint": str(tmp_path / "weights.pt")}).source.prepare("cpu")
+
+
+@pytest.mark.parametrize(
+    ("more", "saying"),
+    [
+        (["--preset=mmdet"], "needs the preset torchvision, not mmdet"),
+        (["--set=anchors.scales=4"], "other shapes"),
+        (["--rpn=torchvision:my_rcnn"], "takes one of fasterrcnn"),
+    ],
+)
+def test_a_job_with_other_anchors_than_the_models_is_refused(torch, data, tmp_path, cli, more, saying):
+    torch.save(faster_rcnn().state_dict(), tmp_path / "weights.pt")
+    status, text = cli(
+        "run",
+        "voc",
+        "--data",
+        data,
+        "--out",
+        tmp_path / "out",
+        f"--rpn=torchvision:{NAME}",
+        f"--set=rpn.checkpoint={tmp_path / 'weights.pt'}",
+        *more,
+    )
+    assert (status, saying in text) == (2, True), text
+
+
+@pytest.mark.parametrize("name", ["weights.pt", "weights.pkl"])
+def test_no_code_in_a_checkpoint_is_run(torch, tmp_path, name):
+    from rpnprep.rpn.models.checkpoints import read_checkpoint
+
+    class Hook:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    saved = {"model": {"bias": np.ones(2)}, "hook": Hook()}
+    torch.save(saved, tmp_path / "weights.pt")
+    (tmp_path / "weights.pkl").write_bytes(pickle.dumps(saved))
+    assert read_checkpoint(tmp_path / name)["bias"].tolist() == [1, 1]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_module_that_loads_its_checkpoint_itself_keeps_what_it_loaded(torch, own_module):
+    run("noise", "usual", own_module)
+    weights = torch.load("weights.pt")
+    torch.save({"averaged": weights, "model": {name: -each for name, each in weights.items()}}, "weights.pt")
+    Path("torch_rpn.py").write_text(f"{MODULE}\nnet.load_state_dict(torch.load('weights.pt')['averaged'])")
+    run("noise", "own", own_module | {"rpn.source": "torch_rpn:net"})
+    assert results("own") == results("usual")
 
 
 @pytest.fixture

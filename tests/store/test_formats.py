@@ -16,6 +16,7 @@ import rpnprep
 from rpnprep.config import make_job
 from rpnprep.errors import OutputError
 from rpnprep.rpn.models.running import ModelSource
+from rpnprep.store.files import ShardFile
 from rpnprep.store.location import Location
 from rpnprep.store.manifest import Manifest
 from rpnprep.store.tables import TABLES
@@ -38,7 +39,14 @@ def old(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def no_model(monkeypatch):
+def same_model(old, monkeypatch):
+    """The sample's model passes for the one that made the output, as a user's unchanged one would."""
+    stamp = ShardFile(Location(old), "proposals/shard-00000.parquet").stamp
+    monkeypatch.setattr(ModelSource, "format_1_identity", stamp.fingerprint["RPN"])
+
+
+@pytest.fixture
+def no_model(same_model, monkeypatch):
     monkeypatch.setattr(ModelSource, "_runner", mock.Mock(side_effect=AssertionError("the model was loaded")))
 
 
@@ -70,7 +78,12 @@ def test_a_rerun_brings_format_1_up_to_date_without_the_model(old, cli, no_model
     assert "Every shard is up to date" in cli("run", old)[1]
 
 
-def test_an_upgrade_with_changes_runs_the_model_only_where_it_must(old, cli, tmp_path):
+def test_a_rerun_replaces_the_proposals_of_an_earlier_built_in_model(old, cli):
+    status, text = cli("run", old, "--workers", 0)
+    assert (status, "12 new, of 12" in text, find_faults(Location(old))) == (0, True, []), text
+
+
+def test_an_upgrade_with_changes_runs_the_model_only_where_it_must(old, same_model, cli, tmp_path):
     annotation, picture = (
         tmp_path / "sample/Annotations/000001.xml",
         tmp_path / "sample/JPEGImages/000006.jpg",

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from rpnprep.api.results import CheckResult, ExportResult, RunResult, Status, VerifyResult
+    from rpnprep.api.results import CheckResult, ExportResult, FitResult, RunResult, Status, VerifyResult
     from rpnprep.reader import Reader
 
 Place = str | os.PathLike[str]
@@ -101,6 +101,38 @@ def check(
     with progress_bar(progress) as on_event:
         return check_job(
             JobRequest.of(job, settings, data=data, split=split, preset=preset, rpn=rpn), on_event
+        )
+
+
+def fit(
+    job: Place,
+    *,
+    to: Place,
+    data: Place | None = None,
+    split: str | None = None,
+    preset: str | None = None,
+    device: Literal["auto", "cpu", "cuda"] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    epochs: int | None = None,
+    disk: float = 4,
+    from_scratch: bool = False,
+    progress: bool = False,
+) -> FitResult:
+    """Train the built-in RPN's head on the job's annotations, as `rpnprep fit` does, for `run(rpn=to)`."""
+    from rpnprep.api.child import call_in_child
+    from rpnprep.api.progress import progress_bar
+    from rpnprep.api.request import JobRequest
+
+    request = JobRequest.of(job, settings, data=data, split=split, preset=preset, device=device)
+    with progress_bar(progress) as on_event:
+        return call_in_child(
+            "rpnprep.api.fitting:fit_job",
+            request,
+            os.fspath(to),
+            epochs,
+            disk,
+            from_scratch,
+            on_event=on_event,
         )
 
 

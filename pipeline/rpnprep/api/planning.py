@@ -6,6 +6,7 @@ from rpnprep.config import Job
 from rpnprep.datasets import Dataset
 from rpnprep.executor.placement import check_device
 from rpnprep.planner.plan import Plan, make_plan
+from rpnprep.rpn.models.running import ModelSource
 from rpnprep.rpn.resolve import ResolvedRpn
 
 
@@ -51,4 +52,5 @@ def job_inputs(job: Job, dataset: Dataset, rpn: ResolvedRpn) -> JobInputs:
         preset=job.preset,
         rpn=rpn.source.name if rpn.source else None,
         why_no_rpn=rpn.why_none,
+        fed=rpn.source.model.fed if isinstance(rpn.source, ModelSource) else "",
     )

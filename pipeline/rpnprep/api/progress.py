@@ -9,7 +9,7 @@ from rpnprep.api.results import Event, Listener, Progress
 
 @contextmanager
 def progress_bar(shown: bool) -> Iterator[Listener]:
-    """The bar appears with the first `Progress`, and goes with the last."""
+    """A bar appears with a step's first `Progress`, and goes with its last."""
     bar: Any = None
 
     def on_event(event: Event) -> None:
@@ -19,10 +19,11 @@ def progress_bar(shown: bool) -> Iterator[Listener]:
         if bar is None:
             from tqdm import tqdm
 
-            bar = stack.enter_context(tqdm(total=event.total, unit=" images", leave=False))
+            bar = stack.enter_context(tqdm(desc=event.step, total=event.total, unit=" images", leave=False))
         bar.update(event.done - bar.n)
         if event.done == event.total:
             stack.close()
+            bar = None
 
     with ExitStack() as stack:
         yield on_event

@@ -23,6 +23,7 @@ class JobInputs:
     preset: str
     rpn: str | None
     why_no_rpn: str
+    fed: str = ""  # what a model is given
 
 
 @dataclass(frozen=True)
@@ -94,8 +95,24 @@ class RunResult:
     removed: dict[str, int]  # images, objects and rows of proposals
     class_changes: list[str]
     recall: dict[str, float]  # of the objects that are not difficult, at IoU "0.5" and "0.7"
+    advice: str  # what to do about a poor recall; else empty
     problems: list[ProblemGroup]
     stage_seconds: dict[str, float]  # added over the workers
+    seconds: float
+
+
+@dataclass(frozen=True)
+class FitResult:
+    file: str
+    images: int  # that were trained on
+    epochs: int
+    device: str
+    pixels: int  # the area of the network's input
+    held_out: list[str]  # image ids
+    compared_with: str  # the RPN that a run would use otherwise
+    recall_before: dict[str, float]  # its recall on those images at 300 proposals, at IoU "0.5" and "0.7"
+    recall_after: dict[str, float]
+    problems: list[ProblemGroup]  # the rejections
     seconds: float
 
 
@@ -136,6 +153,7 @@ class Started:
 class Progress:
     done: int  # images
     total: int
+    step: str = ""  # of a call that has several
 
 
 Event = JobInputs | Status | Started | Progress  # what long calls report on the way

@@ -15,6 +15,7 @@ from rpnprep.api.results import (
     TableSize,
     Workers,
 )
+from rpnprep.config.advice import advice_on_recall
 from rpnprep.datasets.problems import ProblemTally, count_unaccepted
 from rpnprep.executor.placement import Placement
 from rpnprep.executor.run import Outcome, run_plan
@@ -64,8 +65,7 @@ def _summary(plan: Plan, outcome: Outcome, started: float) -> RunResult:
             if own.problems:  # of earlier runs too, so that an unmended rejection fails every run alike
                 tally.add(files.read_problems(plan.location, stage, number))
     images = Counts(**counts["images"])
-    proposals = Counts(**counts.get("proposals", Counter()))
-    recalled = {"0.5": proposals.recalled_at_50, "0.7": proposals.recalled_at_70}
+    recall = Counts(**counts.get("proposals", Counter())).recall
     problems = tally.groups()
     return RunResult(
         output=plan.location.label,
@@ -82,11 +82,8 @@ def _summary(plan: Plan, outcome: Outcome, started: float) -> RunResult:
         rpn_rows=outcome.rpn_rows,
         removed={measure: outcome.removed[measure] for measure in MEASURES},
         class_changes=plan.class_changes,
-        recall={
-            iou: count / proposals.recall_objects
-            for iou, count in recalled.items()
-            if proposals.recall_objects
-        },
+        recall=recall,
+        advice=advice_on_recall(plan.resolved.job, recall.get("0.5", 1)),
         problems=problems,
         stage_seconds=dict(outcome.seconds),
         seconds=time.perf_counter() - started,

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from rpnprep.cli import check, download, export, report, run, show, status, tune, verify
+from rpnprep.cli import check, download, export, fit, report, run, show, status, tune, verify
 from rpnprep.cli.console import complain
 from rpnprep.cli.logs import log, with_verbose
 from rpnprep.errors import RpnprepError
@@ -29,6 +29,7 @@ for command in (
     report.report,
     show.show,
     tune.tune,
+    fit.fit,
     export.export,
     download.download,
 ):

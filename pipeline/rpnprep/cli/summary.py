@@ -22,7 +22,10 @@ def narration(as_json: bool) -> Iterator[Listener]:
             yield lambda event: None
         return
 
+    step = ""
+
     def on_event(event: Event) -> None:
+        nonlocal step
         if isinstance(event, JobInputs):
             introduce(event)
         elif isinstance(event, Status):
@@ -32,6 +35,9 @@ def narration(as_json: bool) -> Iterator[Listener]:
         elif isinstance(event, Started):
             say(f"Computing {event.shards:,} of {counted(event.total_shards, 'shard')} {event.where}")
         else:
+            if event.step and event.step != step and not sys.stderr.isatty():
+                say(f"{event.step.capitalize()}: {counted(event.total, 'image')}")
+            step = event.step
             advance(event)
 
     with progress_bar(sys.stderr.isatty()) as advance:
@@ -44,7 +50,8 @@ def introduce(inputs: JobInputs, class_changes: list[str] | None = None) -> None
         say(f"No data was given, so this is the built-in {inputs.format} sample: {size}")
     else:
         say(f"Data: {inputs.data}, {inputs.format} {'+'.join(inputs.splits)}, {size}")
-    say(f"RPN: {inputs.rpn}" if inputs.rpn else f"Anchor targets only, because {inputs.why_no_rpn}")
+    fed = f", fed {inputs.fed}" if inputs.fed else ""
+    say(f"RPN: {inputs.rpn}{fed}" if inputs.rpn else f"Anchor targets only, because {inputs.why_no_rpn}")
     for change in class_changes or ():
         say(f"Classes: {change}")
 
@@ -65,8 +72,9 @@ def show_summary(result: RunResult) -> None:
     if removed := [f"{REMOVED.get(key, key)}: {count:,}" for key, count in result.removed.items() if count]:
         say(f"Removed {'; '.join(removed)}")
     if result.recall:
-        recalls = ", ".join(f"{share:.3f} at IoU {iou}" for iou, share in result.recall.items())
-        say(f"Recall of non-difficult objects by {result.rpn}: {recalls}")
+        say(f"Recall of non-difficult objects by {result.rpn}: {by_iou(result.recall)}")
+    if result.advice:
+        say(result.advice)
     show_problems(result.problems, most_notes=1)
     _show_failures(result)
     state = "" if result.state == "complete" else f", and is {result.state}"
@@ -75,6 +83,10 @@ def show_summary(result: RunResult) -> None:
         f"{counted(result.objects, 'object')}{state}. "
         f"Wrote {len(result.redone):,} of {counted(result.shards, 'shard')} in {result.seconds:.1f} s."
     )
+
+
+def by_iou(recall: dict[str, float]) -> str:
+    return ", ".join(f"{share:.3f} at IoU {iou}" for iou, share in recall.items())
 
 
 def _show_failures(result: RunResult) -> None:

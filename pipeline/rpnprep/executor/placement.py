@@ -102,7 +102,12 @@ def measure(plan: Plan) -> Workload:
     if plan.resolved.model and plan.rpn_rows:
         network = plan.resolved.model.prepare("cpu")
         obstacle = "" if plan.resolved.job.run.device == "cpu" else network.gpu_obstacle()
-        return work._replace(pictures=plan.rpn_rows, gpu_obstacle=obstacle, takes_gpu=network.on_gpu)
+        passes = (
+            -(-plan.rpn_rows // variants)
+            if plan.resolved.model.model.settings.passes == "picture"
+            else plan.rpn_rows
+        )
+        return work._replace(pictures=passes, gpu_obstacle=obstacle, takes_gpu=network.on_gpu)
     return work
 
 

@@ -11,10 +11,11 @@ from rpnprep.config import Job
 from rpnprep.datasets.types import Dataset
 from rpnprep.errors import UsageError
 from rpnprep.rpn.folder import MapsFolder
-from rpnprep.rpn.models import shipped, torchvision_model
-from rpnprep.rpn.models.anchor_mismatch import anchor_mismatch
+from rpnprep.rpn.models import fitted
+from rpnprep.rpn.models.description import Description
+from rpnprep.rpn.models.frameworks import framework_of
 from rpnprep.rpn.models.model import Model
-from rpnprep.rpn.models.onnx_file import OnnxFile
+from rpnprep.rpn.models.onnx_file import OnnxFile, read_graph
 from rpnprep.rpn.models.python_callable import PythonCallable
 from rpnprep.rpn.models.running import ModelSource
 from rpnprep.rpn.source import Source
@@ -40,50 +41,52 @@ def resolve_rpn(job: Job, dataset: Dataset) -> ResolvedRpn:
 
 
 def _default(job: Job, dataset: Dataset) -> ResolvedRpn:
-    if difference := anchor_mismatch(job, shipped.PRESET):
-        return ResolvedRpn(None, f"no RPN was named and the built-in one is for other anchors ({difference})")
     if not dataset.has_pictures:
         return ResolvedRpn(None, "the data set has no pictures for an RPN to run on")
-    model = _shipped(shipped.SAMPLE if dataset.is_sample else shipped.BUILTIN, job)
-    return ResolvedRpn(ModelSource.of(model, job, dataset.root))
+    name, path = (
+        ("the sample's tiny model", fitted.SAMPLE) if dataset.is_sample else ("builtin", fitted.BUILTIN)
+    )
+    return ResolvedRpn(ModelSource.of(_onnx(name, path, job), job, dataset.root))
 
 
 def _named(name: str, job: Job) -> Model:
     module, _, attribute = name.partition(":")
     if name.lower() == "builtin":
-        _require_anchors(name, job, shipped.PRESET)
-        return _shipped(shipped.BUILTIN, job)
+        return _onnx("builtin", fitted.BUILTIN, job)
     if name.lower().endswith(".onnx"):
-        _refuse_checkpoint(name, job)
-        return OnnxFile(name, job.rpn, _absolute(name))
+        return _onnx(name, _absolute(name), job)
     checkpoint = _absolute(job.rpn.checkpoint) if job.rpn.checkpoint else None
-    if module == "torchvision":
-        if attribute not in (known := torchvision_model.ARCHITECTURES):
-            raise UsageError(f"rpn.source: torchvision: takes {' or '.join(known)}, not {attribute!r}")
-        _require_anchors(name, job, torchvision_model.PRESET)
-        return torchvision_model.TorchvisionModel(name, job.rpn, attribute, checkpoint)
+    if kind := framework_of(name):
+        return kind.of(name, job, checkpoint)
     if all(part.isidentifier() for part in f"{module}.{attribute}".split(".")):
+        _require_preprocessing(name, job)
         folders = [str(_absolute(job.rpn.folder))] if job.rpn.folder else []
-        return PythonCallable(name, job.rpn, (*filter(os.path.isdir, folders), os.getcwd()), checkpoint)
+        return PythonCallable(
+            name, job.rpn, job.image, (*filter(os.path.isdir, folders), os.getcwd()), checkpoint
+        )
     raise UsageError(
-        f"rpn.source: {name!r} is not a folder of maps, an .onnx file, torchvision:NAME, module:callable, "
-        "builtin or none"
+        f"rpn.source: {name!r} is not a folder of maps, an .onnx file, torchvision:NAME, detectron2:CONFIG, "
+        "mmdet:CONFIG, module:callable, builtin or none"
     )
 
 
-def _shipped(path: Path, job: Job) -> Model:
-    _refuse_checkpoint(shipped.NAMES[path], job)
-    return shipped.shipped(path, job, _absolute(job.rpn.backbone_dir) if job.rpn.backbone_dir else None)
-
-
-def _require_anchors(name: str, job: Job, preset: str) -> None:
-    if difference := anchor_mismatch(job, preset):
-        raise UsageError(f"the RPN {name} needs the anchors of the preset {preset}, but {difference}")
-
-
-def _refuse_checkpoint(name: str, job: Job) -> None:
+def _onnx(name: str, path: Path, job: Job) -> Model:
     if job.rpn.checkpoint:
-        raise UsageError(f"rpn.checkpoint is for torchvision:NAME and module:callable, not for {name}")
+        raise UsageError(f"rpn.checkpoint is for a framework's model and module:callable, not for {name}")
+    if description := Description.find(read_graph(path), name):
+        backbone_dir = _absolute(job.rpn.backbone_dir) if job.rpn.backbone_dir else None
+        return fitted.Fitted.of(name, path, description, job, backbone_dir)
+    _require_preprocessing(name, job)
+    return OnnxFile(name, job.rpn, job.image, path)
+
+
+def _require_preprocessing(name: str, job: Job) -> None:
+    if job.rpn.preprocessing == "undeclared":
+        raise UsageError(
+            f"what does {name} take? The models of {job.preset} mostly take BGR with no deviations, "
+            f"and others RGB with ImageNet's. Pass --set rpn.preprocessing={job.preset} or =imagenet, "
+            "or set rpn.channels, rpn.mean and rpn.std"
+        )
 
 
 def _absolute(name: str) -> Path:

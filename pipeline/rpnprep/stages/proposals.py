@@ -1,6 +1,7 @@
 """The `proposals` table: each variant's boxes, from the job's source."""
 
 from collections.abc import Mapping
+from functools import cache
 
 import pyarrow as pa
 
@@ -25,6 +26,7 @@ def proposal_rows(
     canvases = pad(variants.resized, job.image).tolist()
     keys = variants.keys
     files = [inputs.file(*key) for key in keys]
+    read = cache(inputs.read)  # a picture serves all its variants
     requests, digests = {}, {}
     answers: dict[int, Answer] = {}
     for row, (_, flipped, _) in enumerate(keys):
@@ -35,14 +37,14 @@ def proposal_rows(
         )
         orientation = variants.records[variants.record[row]].orientation
         try:
-            content, digests[row] = inputs.read(files[row])
+            content, digests[row] = read(files[row])
             requests[row] = Request(
                 content,
                 orientation,
                 flipped,
                 *sizes,
                 float(variants.scale[row]),
-                grid_shapes(rules, sizes[2]),
+                tuple(grid_shapes(rules, sizes[2])),
             )
         except Rejection as rejection:
             answers[row] = rejection

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -160,20 +161,26 @@ class _Shard:
             return proposal_rows(batch, inputs, self._job, self._rules, self._resolved.device)
 
         problems = []
-        for made, rejections in _in_batches(lacking, self._rpn_batch_size(lacking), compute):
-            device = self._resolved.devices(with_rpn=bool(made)).get("rpn", "")
-            made = {key: row._replace(device=device) for key, row in made.items()}
-            self._history.on_rows(made)
-            rows |= made
-            problems += rejections
+        for pictures in self._rpn_batches(lacking):
+            for made, rejections in _in_batches(pictures, len(pictures), compute):
+                device = self._resolved.devices(with_rpn=bool(made)).get("rpn", "")
+                made = {key: row._replace(device=device) for key, row in made.items()}
+                self._history.on_rows(made)
+                rows |= made
+                problems += rejections
         return rows, problems
 
-    def _rpn_batch_size(self, variants: Variants) -> int:
-        if self._resolved.model and self._resolved.device == "cpu" and self._job.rpn.batch_size == 1:
-            return 2  # a picture may take seconds, and only a finished batch survives an interruption
-        return MAP_ANCHORS[self._resolved.device] // int(
-            count_anchors(self._rules, variants.resized).max(initial=1)
-        )
+    def _rpn_batches(self, variants: Variants) -> Iterator[Variants]:
+        """Where a model runs once for each picture, a picture's variants stay together."""
+        model = self._resolved.model
+        once = model and model.model.settings.passes == "picture"
+        starts = np.unique(variants.record, return_index=True)[1] if once else np.arange(len(variants))
+        if model and self._resolved.device == "cpu" and self._job.rpn.batch_size == 1:
+            passes = model.model.passes_at_once
+        else:
+            anchors = int(count_anchors(self._rules, variants.resized).max(initial=1))
+            passes = max(MAP_ANCHORS[self._resolved.device] // anchors, 1)
+        return (variants.take(np.arange(*span)) for span in pairwise([*starts[::passes], len(variants)]))
 
     def _result(
         self,

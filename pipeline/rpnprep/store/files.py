@@ -40,6 +40,12 @@ class Counts(NamedTuple):
     recalled_at_50: int = 0  # and how many of them have a proposal at that IoU, in percent
     recalled_at_70: int = 0
 
+    @property
+    def recall(self) -> dict[str, float]:
+        """By IoU; empty if there are no objects."""
+        recalled = {"0.5": self.recalled_at_50, "0.7": self.recalled_at_70}
+        return {iou: count / self.recall_objects for iou, count in recalled.items() if self.recall_objects}
+
 
 class Stamp(NamedTuple):
     fingerprint: dict[str, Any]  # everything that the rows depend on

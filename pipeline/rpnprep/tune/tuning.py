@@ -65,7 +65,7 @@ def tune_anchors(job: Job, dataset: Dataset, target: float = 0.5) -> Tuning:
     shapes = len(spaces.shapes_of(job))
     if shapes > MAX_SHAPES:
         raise UsageError(f"the job has {shapes:,} anchor shapes, and tuning takes at most {MAX_SHAPES}")
-    entries = _shuffled(dataset.entries, job.seed)[:MAX_IMAGES]
+    entries = shuffled(dataset.entries, job.seed)[:MAX_IMAGES]
     everything, problems = read_objects(job, dataset, entries, resolve_classes(dataset, job.data))
     with_objects = np.unique(everything.image)
     if len(with_objects) < HOLD_OUT_EVERY:
@@ -94,7 +94,7 @@ def tune_anchors(job: Job, dataset: Dataset, target: float = 0.5) -> Tuning:
     return Tuning(len(entries), held_ids, int(held.sum()), candidates, *gain, rejections.groups())
 
 
-def _shuffled(entries: Sequence[Entry], seed: int) -> list[Entry]:
+def shuffled(entries: Sequence[Entry], seed: int) -> list[Entry]:
     return sorted(entries, key=lambda entry: xxhash.xxh3_64_intdigest(ascii((seed, entry.image_id)).encode()))
 
 

@@ -1,7 +1,7 @@
 """Run the built-in RPN's ONNX graph on our own CUDA kernels.
 
 onnxruntime's GPU build cannot be installed beside its CPU build, and needs gigabytes of libraries. This
-needs only what the other kernels do. It knows the operators as `examples.ship` writes them, and no others.
+needs only what the other kernels do. It knows only the operators that `training/export.py` writes.
 """
 
 from collections import Counter
@@ -17,7 +17,7 @@ import onnx
 
 from rpnprep.kernels.cuda import network
 from rpnprep.kernels.cuda.memory import reporting_memory_errors
-from rpnprep.support.arrays import Array, DeviceArray
+from rpnprep.support.arrays import Array
 
 ACTIVATIONS = {"Relu": network.RELU, "HardSigmoid": network.HARD_SIGMOID, "HardSwish": network.HARD_SWISH}
 
@@ -54,15 +54,16 @@ class CudaGraph:
         self._last_use = {name: step.output for step in self._steps for name in step.inputs}
 
     @reporting_memory_errors
-    def __call__(self, pictures: Array) -> list[Array]:
-        """The outputs, on the host."""
+    def __call__(self, pictures: Array) -> list[tuple[Array, Array]]:
+        """Each level's scores and deltas, on the host."""
         values = {self._input: cupy.asarray(pictures)}
         for function, inputs, output in self._steps:
             values[output] = function(*(values.get(name, self._constants.get(name)) for name in inputs))
             for name in inputs:
                 if self._last_use[name] == output:
                     values.pop(name, None)
-        return [values[name].get() for name in self._outputs]
+        maps = [values[name].get() for name in self._outputs]
+        return list(zip(maps[0::2], maps[1::2], strict=True))
 
     def _add(self, node: onnx.NodeProto) -> None:
         """A node whose inputs are all constants becomes one itself."""
@@ -73,9 +74,6 @@ class CudaGraph:
             self._constants[output] = function(*(self._constants[name] for name in inputs))
             return
         self._steps.append(Step(function, inputs, output))
-        if node.op_type in ("Add", "Mul"):
-            for name in self._constants.keys() & inputs:
-                self._constants[name] = cupy.asarray(self._constants[name])
 
     def _convolution(
         self, node: onnx.NodeProto, only_user: Mapping[str, onnx.NodeProto]
@@ -105,33 +103,12 @@ def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
     return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
 
 
-def _normalize(values: DeviceArray, ones: Array, zeros: Array, epsilon: float) -> DeviceArray:
-    """The first half of a group norm. Its scale and shift follow as nodes of their own."""
-    centred = values - network.average(values)
-    return centred / cupy.sqrt(network.average(centred * centred) + np.float32(epsilon))
-
-
-def _reshape(values: DeviceArray, shape: Array, allowzero: int) -> DeviceArray:
-    return values.reshape([side or values.shape[axis] for axis, side in enumerate(shape.tolist())])
-
-
-def _slice(values: DeviceArray, start: Array, stop: Array, axis: Array, step: Array) -> DeviceArray:
-    return values[(slice(None),) * axis.item() + (slice(start.item(), stop.item(), step.item()),)]
-
-
-# Pictures and features are on the device. Shapes, and what is computed from them, stay on the host.
 OPERATORS: dict[str, Callable[..., Any]] = {
     "Add": add,
     "Mul": mul,
     "Relu": lambda values: cupy.maximum(values, np.float32(0)),
     "ReduceMean": lambda values, **over_the_plane: network.average(values),
-    "InstanceNormalization": _normalize,
     "Resize": lambda values, *twice, **bilinear: network.double_size(values),
-    "Reshape": _reshape,
-    "Slice": _slice,
+    "Concat": lambda *scales, axis: np.concatenate(scales, axis),
     "Constant": lambda value: onnx.numpy_helper.to_array(value),
-    "Shape": lambda values: np.array(values.shape),
-    "Gather": np.take,
-    "Unsqueeze": lambda values, axes: np.expand_dims(values, axes.tolist()),
-    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
 }

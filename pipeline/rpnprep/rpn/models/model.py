@@ -4,15 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import xxhash
 
 from rpnprep.config.rpn import Rpn
 from rpnprep.datasets.filesystem import open_regular
-from rpnprep.datasets.pictures import load_picture
 from rpnprep.errors import UsageError
-from rpnprep.rpn.source import Request
+from rpnprep.geometry.pictures import normalise, variant_pixels
+from rpnprep.ops import Rules
+from rpnprep.presets.geometry import ImageSettings
+from rpnprep.rpn.source import Request, make_request
 from rpnprep.support.arrays import Array, DeviceArray
 
 Outputs = Sequence[tuple[DeviceArray, DeviceArray]]  # a batch's scores and deltas, for each level
@@ -39,6 +42,8 @@ class Model(ABC):
 
     name: str
     settings: Rpn  # what the network takes and gives
+    image: ImageSettings  # how its pictures are resized
+    passes_at_once: ClassVar[int] = 2  # on a CPU each may take seconds, and an interruption loses the batch
 
     @property
     def folder(self) -> str | None:
@@ -53,19 +58,60 @@ class Model(ABC):
     def load(self, device: str) -> Network:
         """For "cuda", on the GPU if the network can run there, and else on the CPU."""
 
+    @property
+    def resizing(self) -> dict[str, Any]:
+        """What decides its input besides `settings` and a variant's sizes. Antialiasing goes unsaid."""
+        facts: dict[str, Any] = (
+            {} if self.image.resample == "antialiased" else {"resample": self.image.resample}
+        )
+        if self.settings.passes == "picture":
+            facts["pass"] = (
+                self.image.short_sides[-1],
+                self.image.max_side,
+                self.image.scale_rule,
+                self.image.rounding,
+            )
+        return facts
+
+    @property
+    def fed(self) -> str:
+        """What the summary says of its input."""
+        mean, std = (
+            ", ".join(f"{each:.7g}" for each in values) for values in (self.settings.mean, self.settings.std)
+        )
+        return f"{self.settings.channels.upper()} of 0 to 255, less [{mean}], over [{std}]"
+
+    def own_rules(self, rules: Rules) -> Rules:
+        """What its maps become proposals by, in a job of `rules`."""
+        return rules
+
+    def own_request(self, request: Request, rules: Rules) -> Request:
+        """The one pass that serves every variant of this request's picture, where `rpn.passes` allows."""
+        return make_request(
+            request.content, request.orientation, False, request.size, self.image.short_sides[-1], rules
+        )
+
     def feed(self, request: Request) -> Array:
         """A (3, padded height, padded width) float32 picture. Raises Rejection."""
-        pixels = load_picture(request.content, request.orientation, request.flipped, request.resized)
         canvas = np.zeros((3, *request.padded), np.float32)
-        picture = canvas[:, : request.resized[0], : request.resized[1]]
-        picture[:] = self.channels_first(pixels)
-        picture -= np.array(self.settings.mean, np.float32)[:, None, None]
-        picture /= np.array(self.settings.std, np.float32)[:, None, None]
+        normalise(self.in_order(self.pixels(request)), self.settings.mean, self.settings.std, canvas)
         return canvas
 
-    def channels_first(self, rgb: Array) -> Array:
-        """(H, W, 3) -> (3, H, W), in the declared order of colours."""
-        return rgb.transpose(2, 0, 1)[:: 1 if self.settings.channels == "rgb" else -1]
+    def pixels(self, request: Request) -> Array:
+        """(resized height, resized width, 3) RGB."""
+        return variant_pixels(
+            request.content,
+            request.orientation,
+            request.flipped,
+            request.size,
+            request.resized,
+            request.scale,
+            self.image,
+        )
+
+    def in_order(self, rgb: Array) -> Array:
+        """In the declared order of colours."""
+        return rgb if self.settings.channels == "rgb" else rgb[..., ::-1]
 
 
 def files_digest(*paths: Path | str | None) -> str:

@@ -96,13 +96,17 @@ def _output_names(session: Any, path: Path) -> list[str]:
     return found
 
 
-def _external_files(path: Path) -> list[str]:
+def read_graph(path: Path) -> bytes:
     try:
-        graph = read_bytes(path, MAX_GRAPH_BYTES)
+        return read_bytes(path, MAX_GRAPH_BYTES)
     except OSError as error:
         raise UsageError(f"rpn.source: {path} cannot be read: {error.strerror}") from None
     except Rejection as error:
         raise UsageError(f"rpn.source: {path}: {error}") from None
+
+
+def _external_files(path: Path) -> list[str]:
+    graph = read_graph(path)
     names = set()
     for match in LOCATION.finditer(graph):
         low, high = match.groups()

@@ -15,8 +15,9 @@ from typing import Any
 from rpnprep.errors import UsageError
 from rpnprep.kernels import cuda
 from rpnprep.ops.array_kinds import is_tensor
+from rpnprep.rpn.models.checkpoints import load_weights, read_checkpoint
 from rpnprep.rpn.models.model import Model, Network, Outputs, files_digest
-from rpnprep.rpn.models.watching import own_modules
+from rpnprep.rpn.models.watching import opened_files, own_modules
 from rpnprep.support.arrays import Array, DeviceArray, on_gpu, to_host
 
 _MADE_THE_CONTEXT: set[str] = set()  # the model that did, which cannot do so again when it is reloaded
@@ -42,7 +43,10 @@ class PythonCallable(Model):
         importlib.invalidate_caches()
         had_context = cuda.has_context()
         tf32 = self.settings.precision == "tf32"
-        with _imported_afresh(self.name.partition(":")[0].partition(".")[0], self.folders):
+        with (
+            _imported_afresh(self.name.partition(":")[0].partition(".")[0], self.folders),
+            opened_files() as opened,
+        ):
             model = pkgutil.resolve_name(self.name)
             if not _is_module(model) and _takes_nothing(model):
                 model = model()
@@ -57,9 +61,11 @@ class PythonCallable(Model):
 
         if not _is_module(model):
             return FunctionNetwork(self.name, forward, tf32, had_context)
-        from rpnprep.rpn.models.pytorch import TorchNetwork, load_weights, read_checkpoint
+        from rpnprep.rpn.models.pytorch import TorchNetwork
 
-        if self.checkpoint:
+        if (
+            self.checkpoint and self.checkpoint.resolve() not in opened
+        ):  # or it has loaded them in its own way
             load_weights(model, read_checkpoint(self.checkpoint))
         return TorchNetwork(model, forward, device, tf32)
 

@@ -1,37 +1,14 @@
 """Run a PyTorch module, and hand its outputs over on the device where they are."""
 
-import argparse
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from rpnprep.errors import UsageError
 from rpnprep.ops.array_kinds import from_torch
 from rpnprep.rpn.models.model import Network, Outputs
 from rpnprep.support.arrays import Array, DeviceArray
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """A state dict, saved alone or in a trainer's checkpoint. No code in the file is run."""
-    try:
-        with torch.serialization.safe_globals([argparse.Namespace]):  # torchvision's trainer saves its own
-            saved = torch.load(path, "cpu", weights_only=True)
-        weights = saved.get("model") or saved.get("state_dict") or saved
-        return {name.removeprefix("module."): each for name, each in weights.items()}  # from DataParallel
-    except Exception as error:  # pickle, zipfile and torch each have their own types
-        kind = type(error).__name__
-        raise UsageError(f"rpn.checkpoint: {path} is not a state dict that loads safely ({kind})") from None
-
-
-def load_weights(module: Any, weights: dict[str, Any]) -> None:
-    try:
-        module.load_state_dict(weights)
-    except RuntimeError as error:
-        cause = " ".join(str(error).split())
-        raise UsageError(f"rpn.checkpoint does not fit the model: {cause:.400}") from None
 
 
 class TorchNetwork(Network):

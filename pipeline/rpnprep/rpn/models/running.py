@@ -21,6 +21,7 @@ from rpnprep.rpn.models import dependencies
 from rpnprep.rpn.models.batches import ModelRaised, Runner, described
 from rpnprep.rpn.models.model import Model, Network
 from rpnprep.rpn.models.watching import Watch, forget_modules
+from rpnprep.rpn.placing import place
 from rpnprep.rpn.proposal_layer import Maps, from_maps
 from rpnprep.rpn.source import Answer, Request
 from rpnprep.store.files import digest
@@ -49,6 +50,8 @@ class ModelSource:
         resized = np.array([[max(width - TRIAL_EXTRA_WIDTH, -(-side // 2)), width]])
         sizes = tuple(resized[0].tolist()), tuple(pad(resized, job.image)[0].tolist())
         trial = Request(b"", 1, False, sizes[0], *sizes, 1, tuple(grid_shapes(Rules(job), sizes[1])))
+        if model.settings.passes == "picture":
+            trial = model.own_request(trial, model.own_rules(Rules(job)))
         return cls(model, model.digest(), root, trial)
 
     @property
@@ -58,7 +61,10 @@ class ModelSource:
     @property
     def identity(self) -> str:
         """Defaults are left out, so that a new setting changes nothing."""
-        declared = self.model.settings.model_dump(mode="json", exclude=PLACES, exclude_defaults=True)
+        declared = self.model.settings.model_dump(
+            mode="json", exclude={*PLACES, "preprocessing"}, exclude_defaults=True
+        )
+        declared |= self.model.resizing
         folder = self.model.folder
         loaded = [self.name, dependencies.identifying(dict(self.dependencies), folder)] if folder else []
         return digest([self.digest, declared, *loaded])
@@ -66,7 +72,7 @@ class ModelSource:
     @property
     def format_1_identity(self) -> str:
         declared = self.model.settings.model_dump_json(include=FORMAT_1_SETTINGS)
-        return xxhash.xxh3_128_hexdigest(f"{self.digest} {declared}".encode())
+        return xxhash.xxh3_128_hexdigest(f"{self.digest} {declared}{self.model.resizing or ''}".encode())
 
     def identified(self, recorded: Mapping[str, str], memo: Memo) -> Self:
         """With what a Python model loads. It is loaded and watched only if `recorded` no longer holds."""
@@ -96,7 +102,22 @@ class ModelSource:
         return entry.picture
 
     def proposals(self, requests: Sequence[Request], rules: Rules, device: str) -> list[Answer]:
-        return from_maps(self.maps(requests, device), requests, rules, device)
+        if self.model.settings.passes == "variant":
+            return from_maps(self.maps(requests, device), requests, rules, device)
+        own_rules = self.model.own_rules(rules)
+        of_picture = {(each.content, each.orientation, each.size): each for each in requests}
+        passes = [self.model.own_request(each, own_rules) for each in of_picture.values()]
+        answers = from_maps(self.maps(passes, device), passes, own_rules, device)
+        found = dict(zip(of_picture, zip(passes, answers, strict=True), strict=True))
+
+        def placed(request: Request) -> Answer:
+            own, answer = found[request.content, request.orientation, request.size]
+            if isinstance(answer, Rejection) or own == request:
+                return answer
+            edges = answer.boxes + np.array([0, 0, 1, 1], np.float32) * own_rules.settings.boxes.inclusive
+            return place(answer._replace(boxes=edges), own.resized, request, rules)
+
+        return list(map(placed, requests))
 
     def maps(self, requests: Sequence[Request], device: str) -> list[Maps]:
         return self._runner(device).maps(requests)

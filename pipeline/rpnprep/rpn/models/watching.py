@@ -29,6 +29,7 @@ PROBES = {"exists", "isfile", "is_file"}
 WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND  # not "r+", which is how NumPy maps a file
 
 _watches: list["Watch"] = []
+_opened: list[set[Path]] = []
 
 
 class Watch:
@@ -135,6 +136,20 @@ class Watch:
         return False
 
 
+@contextmanager
+def opened_files() -> Iterator[set[Path]]:
+    """The real paths of the files that Python opens within the block, once that has ended."""
+    _listen()
+    named: set[Path] = set()
+    _opened.append(named)
+    real: set[Path] = set()
+    try:
+        yield real
+    finally:
+        _opened.pop()
+        real.update(path.resolve() for path in named)
+
+
 def own_modules() -> dict[str, str]:
     """The source file of each module in this process that is no library's."""
     files = {
@@ -181,6 +196,8 @@ def _listen() -> None:
     """Once, since a hook cannot be removed."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if _opened and event == "open" and isinstance(arguments[0], str | os.PathLike):
+            _opened[-1].add(Path(arguments[0]))
         if _watches and event in ("open", "import", "os.listdir", "os.scandir"):
             _watches[-1].on_event(event, arguments, sys._getframe(1))
 

@@ -1,5 +1,6 @@
 """The default RPNs."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -7,9 +8,12 @@ import sys
 import numpy as np
 import pytest
 
+import rpnprep
 from rpnprep.datasets.sample import draw_sample
 from rpnprep.errors import UsageError
-from rpnprep.rpn.models import backbone, shipped
+from rpnprep.presets import preset_names
+from rpnprep.rpn.models import backbone, fitted
+from rpnprep.stages.graph import STAGES
 from tests.rpn.modelling import choose, noise_data, recall
 from tests.running import run, table, tables
 
@@ -22,7 +26,7 @@ def data(tmp_path):
 
 
 def test_the_shipped_models_are_small():
-    assert shipped.BUILTIN.stat().st_size + shipped.SAMPLE.stat().st_size < 2_000_000
+    assert fitted.BUILTIN.stat().st_size + fitted.SAMPLE.stat().st_size < 2_000_000
 
 
 def test_real_data_gets_builtin_and_the_sample_its_own_model(data):
@@ -36,34 +40,79 @@ def test_the_samples_model_finds_its_objects(tmp_path):
     assert recall(tmp_path, 0.7) > 0.95
 
 
-def test_a_shipped_model_follows_the_jobs_grid_and_kind_of_score(tmp_path, monkeypatch):
-    monkeypatch.setattr(shipped, "BUILTIN", shipped.SAMPLE)
-    monkeypatch.setattr(backbone, "backbone_weights", lambda folder: {})
+def test_scores_are_of_the_jobs_kind_and_its_preprocessing_does_not_apply(tmp_path, monkeypatch):
+    monkeypatch.setattr(fitted, "BUILTIN", fitted.SAMPLE)
     draw_sample(tmp_path / "data", "voc", count=2)
-    jobs = {"floor": {}, "ceil": {"preset": "py-faster-rcnn"}, "logits": {"rpn.scores": "logits"}}
-    for name, settings in (jobs | {"bgr": {"rpn.channels": "bgr"}}).items():
+    jobs = {"usual": {}, "logits": {"rpn.scores": "logits"}, "bgr": {"rpn.channels": "bgr"}}
+    for name, settings in jobs.items():
         run(tmp_path / "data", tmp_path / name, DEFAULT | settings)
     best = {name: np.array([row[0] for row in table(tmp_path / name, "proposals").score]) for name in jobs}
-    assert best["floor"] == pytest.approx(best["ceil"])
-    assert best["floor"] == pytest.approx(1 / (1 + np.exp(-best["logits"])))
-    assert tables(tmp_path / "bgr") == tables(tmp_path / "floor")
+    assert best["usual"] == pytest.approx(1 / (1 + np.exp(-best["logits"])))
+    assert tables(tmp_path / "bgr") == tables(tmp_path / "usual")
 
 
 @pytest.mark.parametrize(
-    ("settings", "cause"),
-    [
-        ({"preset": "torchvision"}, "anchors.strides"),
-        ({"anchors.scales": [4, 8, 16]}, "other shapes"),
-        ({"anchors.order": "scale_outer"}, "other shapes"),
-        ({"boxes.inclusive": False}, "boxes.inclusive"),
-        ({"anchor_targets.coder_weights": [10, 10, 5, 5]}, "coder_weights"),
-    ],
+    "settings", [*({"preset": name} for name in preset_names()), {"anchors.scales": [3]}]
 )
-def test_other_anchors_mean_no_default_and_refuse_builtin(data, settings, cause):
-    source, why = choose(data, settings)
-    assert source is None and cause in why
-    with pytest.raises(UsageError, match=cause):
-        choose(data, settings | {"rpn.source": "builtin"})
+def test_it_runs_once_for_each_picture_under_any_preset_and_anchors(tmp_path, monkeypatch, settings):
+    passes = []
+    monkeypatch.setattr(fitted, "BUILTIN", fitted.SAMPLE)
+    monkeypatch.setattr(
+        fitted.Fitted,
+        "pixels",
+        lambda self, request, usual=fitted.Fitted.pixels: (
+            passes.append(request.content) or usual(self, request)
+        ),
+    )
+    draw_sample(tmp_path / "data", "voc", count=3)
+    limits = {"image.short_sides": [200, 240, 280, 320, 360, 400], "proposals.train_post_nms": 50}
+    result = run(tmp_path / "data", tmp_path / "out", {"rpn.source": None} | limits | settings)
+    assert [passes.count(file.read_bytes()) for file in tmp_path.glob("data/JPEGImages/*")] == [1, 1, 1]
+    assert [result.tables[name].rows for name in STAGES] == [36] * 4
+    assert (result.recall["0.7"] > 0.9, result.advice) == (True, "")
+    for record in rpnprep.open(tmp_path / "out"):
+        boxes, _ = record.proposals()
+        assert boxes.shape == (50, 4) and boxes.min() >= 0
+        assert (
+            boxes[:, 2:] + record.rules.settings.boxes.inclusive
+            <= (record.resized_width, record.resized_height)
+        ).all()
+
+
+def test_the_presets_least_size_gives_way_to_a_model_of_small_objects_but_the_users_does_not(tmp_path):
+    draw_sample(tmp_path / "data", "voc", count=1)
+    content = re.sub(
+        rb'(?<="small_side":)[\d.]+', lambda side: b"2".ljust(len(side[0])), fitted.SAMPLE.read_bytes()
+    )
+    (tmp_path / "small.onnx").write_bytes(content)
+    least = []
+    for settings in {}, {"proposals.min_size": 20}:
+        run(tmp_path / "data", tmp_path / "out", {"rpn.source": str(tmp_path / "small.onnx")} | settings)
+        record = rpnprep.open(tmp_path / "out")[0]
+        boxes, _ = record.proposals()
+        least.append((boxes[:, 2:] - boxes[:, :2] + 1).min() / record.scale)
+    assert 1.9 < least[0] < 15 and least[1] > 19.9
+
+    (tmp_path / "small.onnx").write_bytes(content.replace(b'rpn":1', b'rpn":2'))
+    with pytest.raises(UsageError, match="a later release"):
+        choose(None, {"rpn.source": str(tmp_path / "small.onnx")})
+
+
+def test_a_poor_recall_is_said_with_the_command_that_mends_it(tmp_path, cli):
+    draw_sample(tmp_path / "my data", "voc", count=2)
+    _, text = cli(
+        "run",
+        "voc",
+        "--data",
+        tmp_path / "my data",
+        "--out",
+        tmp_path / "out",
+        "--rpn",
+        fitted.SAMPLE,
+        "--workers=0",
+        "--set=proposals.train_post_nms=1",
+    )
+    assert "Recall is poor" in text and f"`rpnprep fit voc --data '{tmp_path}/my data' --to rpn.onnx`" in text
 
 
 def test_no_pictures_means_no_default_and_refuses_builtin(data):
@@ -89,8 +138,8 @@ def test_a_backbone_that_cannot_be_had_names_the_ways_out(data, tmp_path, monkey
     for folder, cause in [(None, "no route"), (data, "No such file"), (tmp_path, "not the published file")]:
         settings = {
             "rpn.backbone_dir": folder and str(folder),
-            "rpn.batch_size": 2,
-        }  # so not one loaded already
+            "image.max_side": 999,  # so not one that is loaded already
+        }
         with pytest.raises(UsageError, match=f"{cause}.*rpn.backbone_dir.*RPN=none"):
             choose(data, settings).source.prepare("cpu")
 
