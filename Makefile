@@ -23,7 +23,7 @@ quoted = '$(subst ','\'',$(value $1))'
 given = $(if $(filter command line,$(origin $1)),$(value $1))
 option = $(if $(call given,$2),$1=$(call quoted,$2))
 flag = $(if $(filter 1 y Y yes Yes YES on On ON true True TRUE,$(call given,$2)),$1)
-unexport ARGS DATASET DATA SPLIT OUT RPN PRESET DEVICE WORKERS ADDRESS SHARDS EPOCHS
+unexport ARGS DATASET DATA SPLIT OUT RPN PROPOSALS PRESET DEVICE WORKERS ADDRESS SHARDS EPOCHS
 
 # What `make download` fetched is the default data of the voc job.
 DOWNLOADED = $(if $(and $(filter voc,$(value DATASET)),$(wildcard data/VOCdevkit)),--data=data/VOCdevkit)
@@ -36,7 +36,7 @@ precompute: .venv/.installed
 	@$(BIN)/rpnprep run jobs/$(call quoted,DATASET).toml $(or $(call option,--data,DATA),$(DOWNLOADED)) \
 		$(call option,--split,SPLIT) $(call option,--out,OUT) $(call option,--rpn,RPN) \
 		$(call option,--preset,PRESET) $(call option,--device,DEVICE) $(call option,--workers,WORKERS) \
-		$(call option,--address,ADDRESS) $(call option,--shards,SHARDS) \
+		$(call option,--proposals,PROPOSALS) $(call option,--address,ADDRESS) $(call option,--shards,SHARDS) \
 		$(call flag,--force,FORCE) $(call flag,--replace,REPLACE) $(call flag,--verbose,VERBOSE) $(ARGS)
 
 download: .venv/.installed

@@ -9,7 +9,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # before any library starts its threads
 
 import pyarrow as pa
 
-from benchmarks import coco_load, command, layers, online, reading, scale, training, unusual
+from benchmarks import coco_load, command, layers, online, proposal_files, reading, scale, training, unusual
 from benchmarks.inputs import Inputs
 
 SUITES = {
@@ -22,6 +22,8 @@ SUITES = {
     "crowd": scale.crowd,
     "workers": command.workers,
     "coco": coco_load.run,
+    "recall": proposal_files.recall,
+    "files": proposal_files.files,
     "scale": scale.run,
 }
 

@@ -32,7 +32,10 @@ def sample(tmp_path_factory):
     "name",
     [
         "README.md",
-        *(f"docs/{page}.md" for page in ("running", "presets", "reader", "ops", "api", "layers", "report")),
+        *(
+            f"docs/{page}.md"
+            for page in ("running", "presets", "reader", "ops", "api", "layers", "report", "proposal-files")
+        ),
     ],
 )
 def test_examples(name, sample, tmp_path, monkeypatch, cli):

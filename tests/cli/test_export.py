@@ -1,5 +1,6 @@
 """Exports are read back by following each framework's loader."""
 
+import json
 import os
 import pickle
 
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 import rpnprep
 from rpnprep.datasets.sample import draw_sample
 from rpnprep.rpn.models.fitted import SAMPLE
+from tests.box_files import Scene, results
 from tests.running import run, tables
 from tests.workspace import Workspace
 
@@ -119,3 +121,26 @@ def test_a_coco_image_without_its_picture_is_keyed_by_the_name_in_the_file(tmp_p
     content = exported(cli, tmp_path / "out", "mmdet", "--data", moved / "annotations/instances_train.json")
     sizes = {key: len(entry["bboxes"]) > 0 for key, entry in content.items()}
     assert sizes == {f"train/{picture.name}": picture != pictures[1] for picture in pictures}
+
+
+def test_coco_results(tmp_path, cli):
+    scene = Scene(tmp_path)
+    scene.found[8][0][0, 0] = np.nan
+    scene.run(scene.write("parquet"))
+    for _ in range(2):  # the second replaces the first
+        status, text = cli("export", scene.out, "--format", "coco", "--to", tmp_path / "p.json")
+        assert (status, "1 image had been rejected" in text) == (0, True)
+    written = json.loads((tmp_path / "p.json").read_text())
+    expected = results({key: scene.found[key] for key in sorted(scene.found, key=str) if key != 8})
+    assert [each | {"score": float(np.float32(each["score"]))} for each in written] == expected
+    assert cli("export", scene.out, "--format", "coco", "--to", scene.write("coco"))[0] == 2
+
+
+@pytest.mark.parametrize(("more", "ids"), [([], {0, 10}), (["010"], {"0000", "0010", "010"})])
+def test_vocs_ids_are_numbers_in_coco_results_if_they_stay_distinct(tmp_path, more, ids):
+    space = Workspace(tmp_path, 2)
+    for image_id in more:
+        space.add(image_id)
+    space.run()
+    rpnprep.export(space.out, "coco", tmp_path / "p.json")
+    assert {each["image_id"] for each in json.loads((tmp_path / "p.json").read_text())} == ids

@@ -9,6 +9,7 @@ from pyarrow import fs
 
 from rpnprep.errors import OutputError, UsageError
 from rpnprep.presets import preset_names
+from rpnprep.reader import Reader
 from rpnprep.report.statistics import Statistics
 from rpnprep.store import location
 from rpnprep.store.location import Location
@@ -41,7 +42,7 @@ def out(tmp_path):
 def test_every_section_is_there(crowds):
     page, said = page_of(crowds)
     check_inert(page)
-    assert len(page.xpath("//h2")) == 7
+    assert len(page.xpath("//h2")) == 8
     assert len(page.xpath("//svg[@class='chart']")) == 5
     assert page.xpath("//img") and "003" in page.xpath("//details[@open]")[0].text_content()
     assert f"{figures(crowds)['proposals']['average_recall'][-1]:.3f}" in page.text_content()
@@ -113,10 +114,10 @@ def test_an_incomplete_output_is_refused(out, state):
 
 
 def test_a_file_that_changes_meanwhile_is_noticed(out):
-    manifest = Manifest.require(Location(out))
+    reader = Reader(out)
     run(out.parent / "data", out, {"anchor_targets.fg_threshold": 0.6})
     with pytest.raises(OutputError, match="mixed"):
-        Statistics(Location(out), manifest, 600)
+        Statistics(reader, 600)
 
 
 def test_only_an_earlier_report_is_overwritten(out):

@@ -27,6 +27,7 @@ def run(
     out: Place | None = None,
     preset: str | None = None,
     rpn: Place | None = None,
+    proposals: Place | None = None,
     device: Literal["auto", "cpu", "cuda"] | None = None,
     workers: int | None = None,
     address: str | None = None,
@@ -50,7 +51,9 @@ def run(
     from rpnprep.api.request import JobRequest, shard_numbers
 
     where = {"device": device, "workers": workers, "address": address}
-    request = JobRequest.of(job, settings, data=data, split=split, out=out, preset=preset, rpn=rpn, **where)
+    request = JobRequest.of(
+        job, settings, data=data, split=split, out=out, preset=preset, rpn=rpn, proposals=proposals, **where
+    )
     chosen = None if shards is None else shard_numbers(shards)
     with progress_bar(progress) as on_event:
         result: RunResult = call_in_child(
@@ -71,6 +74,7 @@ def status(
     out: Place | None = None,
     preset: str | None = None,
     rpn: Place | None = None,
+    proposals: Place | None = None,
     settings: Mapping[str, Any] | None = None,
     replace: bool = False,
 ) -> Status:
@@ -78,7 +82,9 @@ def status(
     from rpnprep.api.child import call_in_child
     from rpnprep.api.request import JobRequest
 
-    request = JobRequest.of(job, settings, data=data, split=split, out=out, preset=preset, rpn=rpn)
+    request = JobRequest.of(
+        job, settings, data=data, split=split, out=out, preset=preset, rpn=rpn, proposals=proposals
+    )
     # In a child, since it may have to load a Python model.
     return call_in_child("rpnprep.api.planning:job_status", request, replace)
 
@@ -90,6 +96,7 @@ def check(
     split: str | None = None,
     preset: str | None = None,
     rpn: Place | None = None,
+    proposals: Place | None = None,
     settings: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> CheckResult:
@@ -100,7 +107,8 @@ def check(
 
     with progress_bar(progress) as on_event:
         return check_job(
-            JobRequest.of(job, settings, data=data, split=split, preset=preset, rpn=rpn), on_event
+            JobRequest.of(job, settings, data=data, split=split, preset=preset, rpn=rpn, proposals=proposals),
+            on_event,
         )
 
 
@@ -149,14 +157,15 @@ def verify(out: Place) -> VerifyResult:
 
 def export(
     out: Place,
-    format: Literal["detectron2", "mmdet"],
+    format: Literal["detectron2", "mmdet", "coco"],
     to: Place | None = None,
     *,
     short_side: int | None = None,
     data: Place | None = None,
 ) -> ExportResult:
-    """Write an output's proposals as that framework's proposal file, by default to proposals-FORMAT.pkl.
+    """Write an output's proposals as that framework's proposal file, or as COCO results.
 
+    to: by default, proposals-FORMAT.pkl or proposals-coco.json.
     short_side: which scale to take them from. By default, the largest.
     data: the data set, if it has moved since the run.
     """

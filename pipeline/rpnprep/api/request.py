@@ -32,6 +32,8 @@ class JobRequest(NamedTuple):
         cls, target: str | os.PathLike[str], settings: Mapping[str, Any] | None = None, **options: Any
     ) -> Self:
         """An option, such as `data`, wins over its entry in `settings`."""
+        if (file := options.pop("proposals", None)) is not None:
+            options["rpn"] = _proposal_file(file, options.get("rpn"))
         given = {OPTION_KEYS[name]: value for name, value in options.items() if value is not None}
         if not isinstance(target, str | os.PathLike):
             raise UsageError(f"a job is a format's name, a job file or an output, not {target!r:.60}")
@@ -65,6 +67,19 @@ class JobRequest(NamedTuple):
             given = with_model_settings(given)
         settings = recorded | {"output.dir": self.target} | with_preprocessing(given)
         return make_job(settings), set(settings)
+
+
+def _proposal_file(file: Any, rpn: Any) -> str:
+    """`--proposals` sets `rpn.source`, as `--rpn` does, but only to a file of boxes."""
+    from rpnprep.config.proposal_file import FORMATS, box_format
+
+    if rpn is not None:
+        raise UsageError("--proposals takes the place of --rpn; pass only one of them")
+    if not (isinstance(file, str | os.PathLike) and box_format(os.fspath(file))):
+        raise UsageError(
+            f"--proposals takes a file whose name ends in {', '.join(FORMATS)}, not {file!s:.200}"
+        )
+    return os.fspath(file)
 
 
 def _plain(value: Any, name: str) -> Any:

@@ -19,6 +19,7 @@ def check(
     split: options.Split = None,
     preset: options.Preset = None,
     rpn: options.Rpn = None,
+    proposals: options.Proposals = None,
     assignments: options.Set = None,
     as_json: options.Json = False,
 ) -> None:
@@ -27,7 +28,10 @@ def check(
 
     with narration(as_json) as on_event:
         result = check_job(
-            options.request(job, assignments, data=data, split=split, preset=preset, rpn=rpn), on_event
+            options.request(
+                job, assignments, data=data, split=split, preset=preset, rpn=rpn, proposals=proposals
+            ),
+            on_event,
         )
     (emit if as_json else _show)(result)
     raise Exit(0 if result.ok else 1)

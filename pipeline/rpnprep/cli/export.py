@@ -13,12 +13,12 @@ from rpnprep.support.wording import counted
 
 def export(
     out: options.OutputName,
-    format: Annotated[Literal["detectron2", "mmdet"], Option(help="Whose proposal file to write.")],
-    to: Annotated[Path | None, Option(metavar="FILE", help="Default: proposals-FORMAT.pkl.")] = None,
+    format: Annotated[Literal["detectron2", "mmdet", "coco"], Option(help="Whose proposal file to write.")],
+    to: Annotated[Path | None, Option(metavar="FILE", help="Default: proposals-FORMAT.pkl or .json.")] = None,
     short_side: options.ShortSide = None,
     data: options.DataRoot = None,
 ) -> None:
-    """Write the proposals as Detectron2's or MMDetection's proposal file."""
+    """Write the proposals as Detectron2's or MMDetection's proposal file, or as COCO results."""
     result = api.export(out, format, to, short_side=short_side, data=data)
     say(f"Wrote the proposals of {counted(result.images, 'image')} to {result.file}")
     if result.empty:

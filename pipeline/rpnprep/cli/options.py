@@ -33,6 +33,10 @@ Rpn = Annotated[
         help="builtin, none, a folder of maps, FILE.onnx, torchvision:NAME or module:callable.",
     ),
 ]
+Proposals = Annotated[
+    str | None,
+    Option(metavar="FILE", help="Boxes in place of an RPN: COCO results .json, .pkl, .mat or .parquet."),
+]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. Repeatable.")]
 ShortSide = Annotated[int | None, Option(metavar="N", help="Which scale. Default: the largest stored.")]
 DataRoot = Annotated[str | None, Option(metavar="DIR", help="The data set, if it has moved since the run.")]

@@ -17,6 +17,7 @@ def run(
     out: options.Out = None,
     preset: options.Preset = None,
     rpn: options.Rpn = None,
+    proposals: options.Proposals = None,
     device: Annotated[
         str | None, Option(metavar="auto|cpu|cuda", help="Default: a GPU, where it works and saves time.")
     ] = None,
@@ -37,7 +38,15 @@ def run(
 
     where = {"device": device, "workers": workers, "address": address}
     request = options.request(
-        job, assignments, data=data, split=split, out=out, preset=preset, rpn=rpn, **where
+        job,
+        assignments,
+        data=data,
+        split=split,
+        out=out,
+        preset=preset,
+        rpn=rpn,
+        proposals=proposals,
+        **where,
     )
     chosen = None if shards is None else options.parse_shards(shards)
     if dry_run:

@@ -14,13 +14,16 @@ def status(
     out: options.Out = None,
     preset: options.Preset = None,
     rpn: options.Rpn = None,
+    proposals: options.Proposals = None,
     assignments: options.Set = None,
     as_json: options.Json = False,
 ) -> None:
     """Say which shards are stale, and why."""
     from rpnprep.api.planning import job_status
 
-    request = options.request(target, assignments, data=data, split=split, out=out, preset=preset, rpn=rpn)
+    request = options.request(
+        target, assignments, data=data, split=split, out=out, preset=preset, rpn=rpn, proposals=proposals
+    )
     show_status(job_status(request), as_json)
 
 

@@ -9,6 +9,7 @@ from pydantic import Field
 from typing_extensions import Self
 
 from rpnprep.config.inputs import Data, Format
+from rpnprep.config.proposal_file import ProposalFile
 from rpnprep.config.rpn import Rpn, with_preprocessing
 from rpnprep.errors import UsageError
 from rpnprep.presets.section import Count, Section
@@ -37,6 +38,7 @@ class Job(Settings):
     """Sampling depends only on this, the image, the variant and the epoch."""
     data: Data = Field(default_factory=Data)
     rpn: Rpn = Field(default_factory=Rpn)
+    proposal_file: ProposalFile = Field(default_factory=ProposalFile)
     output: Output = Field(default_factory=Output)
     run: Run = Field(default_factory=Run)
 

@@ -54,6 +54,7 @@ class Dataset:
     has_pictures: bool = False
     is_sample: bool = False
     category_ids: tuple[str, ...] = ()  # what the data set calls each of `classes`
+    split_files: tuple[str, ...] = ()  # the text files that list the splits' ids, where there are any
 
 
 class Label(NamedTuple):

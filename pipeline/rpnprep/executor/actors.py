@@ -38,7 +38,10 @@ class Actors:
         self._assignment = assignment
         self._placement = placement
         self._hide_gpus = hide_gpus
-        self._shared = ray.put(assignment)
+        resolved = assignment.resolved
+        self._shared = ray.put(
+            assignment._replace(resolved=resolved._replace(source=resolved.source_for([])))
+        )
         self._calls: dict[Any, tuple[Member, Handler]] = {}
         self.members: set[Member] = set()
 
@@ -61,7 +64,13 @@ class Actors:
 
     def call(self, member: Member, then: Handler, method: str, *arguments: Any) -> None:
         """`hear` passes the answer to `then`."""
-        self._calls[member.actor.call.remote(method, *arguments)] = member, then
+        sent = (self._with_source(each) if isinstance(each, Task) else each for each in arguments)
+        self._calls[member.actor.call.remote(method, *sent)] = member, then
+
+    def _with_source(self, task: Task) -> Task:
+        """Only now, so that the boxes of the tasks that wait stay on disk."""
+        entries = task.entries if "proposals" in task.stages else []
+        return task._replace(source=self._assignment.resolved.source_for(entries))
 
     def stop(self, member: Member) -> None:
         self.members.discard(member)

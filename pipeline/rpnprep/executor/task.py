@@ -12,6 +12,7 @@ from rpnprep.datasets.types import Entry
 from rpnprep.errors import OutputError, RpnprepError
 from rpnprep.geometry.variants import VariantKey
 from rpnprep.planner.staleness import memo_file
+from rpnprep.rpn.source import Source
 from rpnprep.stages.graph import readers_of
 from rpnprep.stages.resolved_job import ResolvedJob
 from rpnprep.stages.reuse import ProposalRow, StoredProposals
@@ -36,6 +37,7 @@ class Task(NamedTuple):
     stages: tuple[str, ...]
     generation: int = 0
     annotations: str = ""  # see History
+    source: Source | None = None  # in place of the job's: see `ResolvedJob.source_for`
 
 
 class Failure(NamedTuple):
@@ -65,7 +67,7 @@ def run_task(resolved: ResolvedJob, location: Location, task: Task) -> Result:
     """Raises OutputError if the output cannot be written, since then no other shard can be either."""
     result = Result.empty(task.number)
     try:
-        _compute_and_stage(resolved, location, task, result)
+        _compute_and_stage(resolved._replace(source=task.source or resolved.source), location, task, result)
     except RpnprepError as error:
         if isinstance(error, OutputError) and not isinstance(error, Damaged):
             raise

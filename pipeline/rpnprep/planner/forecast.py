@@ -1,6 +1,5 @@
 """Before anything is written: what redoing a shard would remove, and how many rows need the RPN."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -98,16 +97,16 @@ def foresee(location: Location, stored_job: Job, resolved: ResolvedJob, state: S
     keys = variants.keys
     settings = dict(zip(keys, settings_digests(variants, job, source), strict=True)) if source else {}
     inputs = RpnInputs(source, state.entries, state.memo) if source else None
-    present = {key for key in keys if inputs and _exists(inputs, key)}
+    present = {key for key in keys if inputs and inputs.exists(key)}
     for key, made_with in rows_before.items():
         if key[0] not in objects:
             cause = why_gone(key[0])
-        elif source is None:
+        elif inputs is None:
             cause = NO_SOURCE
         elif key not in settings:
             cause = OTHER_VARIANTS
         elif key not in present:
-            cause = f"their {'pictures' if source.is_model else 'maps'} are no longer in {source.root}"
+            cause = inputs.why_absent
         elif made_with != settings[key]:
             cause = OVERWRITTEN
         else:
@@ -137,11 +136,6 @@ def total(parts: Iterable[Mapping[str, int]]) -> Counter[str]:
     for part in parts:
         totals.update(part)
     return totals
-
-
-def _exists(inputs: RpnInputs, key: VariantKey) -> bool:
-    file = inputs.file(*key)
-    return file is not None and os.path.exists(f"{inputs.source.root}/{file}")
 
 
 def _stored_objects(location: Location, state: ShardState) -> dict[str, int]:

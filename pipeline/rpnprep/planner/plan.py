@@ -98,7 +98,7 @@ def make_plan(
     seen = location.read(MANIFEST) if location.is_folder() else None
     stored = guards.claim(location, identity, replace)
     memo = Memo(location.read(memo_file(None)) if stored else None)
-    rpn = resolve_rpn(job, dataset)
+    rpn = resolve_rpn(job, dataset, memo)
     stages = stages_of(has_rpn=rpn.source is not None)
     resolved = ResolvedJob(job, dataset.root, resolve_classes(dataset, job.data, memo), rpn.source, "cpu")
     if stored and not replace and job.data.classes is None:

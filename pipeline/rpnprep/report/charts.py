@@ -1,7 +1,7 @@
 """Where the marks of the page's charts go. `templates/charts.html` turns them into SVG."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,9 @@ from rpnprep.support.arrays import Array
 
 WIDTH, HEIGHT = 440, 220  # of the plotted area
 DOTS_AN_OCTAVE = 4
+COLOURS = 8  # of lines, in page.css
+
+Series = Mapping[str, tuple[Sequence[float], Sequence[float]]]  # each line's x and y, by its name
 
 
 class ChartAxis(NamedTuple):
@@ -114,24 +117,47 @@ def size_map(objects: Array, shapes: Sequence[ShapeUse], threshold: float) -> Ch
 
 
 def recall_by_count(found: Recall) -> Chart:
-    counts = np.maximum(found.counts, 1).tolist()
-    ticks = [(10**power, f"{10**power:,}") for power in range(len(str(counts[-1])))]
-    x = ChartAxis("top proposals of each image", 1, max(counts[-1], 2), ticks, WIDTH, log=True)
     series = {f"IoU {found.ious[n]:g}": [row[n] for row in found.recall] for n in (0, 4, 8)}
-    return _recall_chart(x, counts, series | {"average": found.average_recall})
+    series["average"] = found.average_recall
+    return _by_count({name: (found.counts, shares) for name, shares in series.items()})
 
 
 def recall_by_iou(found: Recall) -> Chart:
-    x = ChartAxis("IoU", found.ious[0], found.ious[-1], [(iou, f"{iou:g}") for iou in found.ious], WIDTH)
     rows = [*zip(found.counts, found.recall, strict=True)]
     chosen = [rows[-1], *((count, row) for count, row in reversed(rows[:-1]) if count in (10, 100, 300))]
-    return _recall_chart(x, found.ious, {f"top {count:,}": row for count, row in chosen})
+    return _by_iou({f"top {count:,}": (found.ious, row) for count, row in chosen})
 
 
-def _recall_chart(x: ChartAxis, places: Sequence[float], series: dict[str, list[float]]) -> Chart:
+def recalls_compared(outputs: Mapping[str, Recall]) -> dict[str, Chart]:
+    """A line for each output."""
+    return {
+        "by_count": _by_count(
+            {name: (each.counts, [row[0] for row in each.recall]) for name, each in outputs.items()}
+        ),
+        "by_iou": _by_iou({name: (each.ious, each.recall[-1]) for name, each in outputs.items()}),
+    }
+
+
+def _by_count(series: Series) -> Chart:
+    series = {name: ([max(n, 1) for n in counts], shares) for name, (counts, shares) in series.items()}
+    most = int(max(counts[-1] for counts, _ in series.values()))
+    ticks = [(10**power, f"{10**power:,}") for power in range(len(str(most)))]
+    return _recall_chart(
+        ChartAxis("top proposals of each image", 1, max(most, 2), ticks, WIDTH, log=True), series
+    )
+
+
+def _by_iou(series: Series) -> Chart:
+    ious, _ = next(iter(series.values()))
+    return _recall_chart(
+        ChartAxis("IoU", ious[0], ious[-1], [(iou, f"{iou:g}") for iou in ious], WIDTH), series
+    )
+
+
+def _recall_chart(x: ChartAxis, series: Series) -> Chart:
     lines = []
-    for number, (name, shares) in enumerate(series.items()):
-        style = f"series{number}"
+    for number, (name, (places, shares)) in enumerate(series.items()):
+        style = f"series{number % COLOURS}"
         points = zip(places, shares, strict=True)
         lines.append(
             Line(name, style, [Mark(at, y, 2.5, style, f"{name} at {at:g}: {y:.3f}") for at, y in points])

@@ -6,8 +6,10 @@ import numpy as np
 
 from rpnprep.datasets.problems import ProblemGroup
 from rpnprep.report import recall
+from rpnprep.report.coco_recall import CocoRecall
 from rpnprep.report.objects import GOOD_IOU, MatchedBy
 from rpnprep.report.statistics import Moments, Statistics
+from rpnprep.store.files import digest
 from rpnprep.support.arrays import Array
 
 FEW_OBJECTS = 20  # a share of fewer says little
@@ -68,6 +70,7 @@ class Figures:
     rpn: str | None
     short_side: int
     images: int
+    image_ids_digest: str  # equal for outputs of the same images
     masked_objects: int  # difficult ones that the preset does not train on; in no other figure
     overall: Group | None  # None without objects
     by_size: list[Group]
@@ -78,6 +81,7 @@ class Figures:
     images_over_quota: int
     deltas: dict[str, Deltas]
     proposals: Recall | None
+    coco_recall: CocoRecall | None
     problems: list[ProblemGroup]
 
 
@@ -105,6 +109,7 @@ def make_figures(statistics: Statistics) -> Figures:
         rpn=manifest.rpn,
         short_side=statistics.short_side,
         images=len(fg),
+        image_ids_digest=digest([image.image_id for image in statistics.images]),
         masked_objects=len(statistics.objects) - len(objects),
         overall=_group("all", objects) if len(objects) else None,
         by_size=_groups(objects, np.digitize(object_sizes(objects), SIZE_EDGES), SIZE_NAMES),
@@ -117,6 +122,7 @@ def make_figures(statistics: Statistics) -> Figures:
         images_over_quota=int((fg > job.anchor_targets.fg_quota).sum()),
         deltas={name: _deltas(sums, weights) for name, (sums, weights) in moments.items() if sums.count},
         proposals=_recall(statistics),
+        coco_recall=statistics.coco.result() if statistics.coco else None,
         problems=statistics.problems.groups(),
     )
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rpnprep.config.advice import advice_on_recall
+from rpnprep.config.proposal_file import box_format
 from rpnprep.datasets.problems import count_unaccepted
 from rpnprep.report.figures import FEW_OBJECTS, Figures, Group, object_sizes, trained
 from rpnprep.report.objects import GOOD_IOU, MatchedBy
@@ -26,7 +28,10 @@ class Finding(NamedTuple):
 
 
 def make_findings(statistics: Statistics, figures: Figures) -> list[Finding]:
-    checks = _rejections, _no_anchors, _poor_fit, _missed, _unmatched, _weak_classes, _idle_shapes, _off_scale
+    checks = (
+        *(_rejections, _no_anchors, _poor_recall, _poor_fit, _missed),
+        *(_unmatched, _weak_classes, _idle_shapes, _off_scale),
+    )
     return [finding for check in checks for finding in check(statistics, figures)][:MOST_FINDINGS]
 
 
@@ -90,12 +95,20 @@ def _poor_fit(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
     yield Finding("poor_fit", f"No anchor reaches IoU {GOOD_IOU} for {share}.", advice)
 
 
+def _poor_recall(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
+    if figures.proposals and (advice := advice_on_recall(statistics.job, figures.proposals.recall[-1][0])):
+        fact, _, remedy = advice.partition(". ")
+        yield Finding("poor_recall", f"{fact}.", f"{remedy}.")
+
+
 def _missed(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
     missed = statistics.objects[statistics.objects["found_iou"] < GOOD_IOU]
     if not figures.proposals or len(missed) < MANY * figures.proposals.objects:
         return
     share = f"{counted(len(missed), 'object')} ({len(missed) / figures.proposals.objects:.1%})"
-    if (thin := missed["too_thin"].mean()) >= 0.5:
+    if box_format(statistics.job.rpn.source or ""):
+        advice = "They come from a file: give it more boxes, or loosen the filters of `proposal_file`."
+    elif (thin := missed["too_thin"].mean()) >= 0.5:
         advice = f"{thin:.0%} of them are thinner than `proposals.min_size`: lower it."
     elif (poor := np.mean(missed["best_iou"] < GOOD_IOU)) >= 0.5:
         advice = f"{poor:.0%} of them lack a good anchor too: tune the anchors, then retrain the RPN."

@@ -3,18 +3,18 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from rpnprep.datasets.problems import ProblemTally
-from rpnprep.errors import OutputError
 from rpnprep.ops import Rules
 from rpnprep.ops.grids import make_grids
+from rpnprep.reader import Reader
+from rpnprep.reader.unflipped import Unflipped
 from rpnprep.report import recall
+from rpnprep.report.coco_recall import CocoTally
+from rpnprep.report.crowds import kept_crowds
 from rpnprep.report.objects import OBJECT, describe_objects
 from rpnprep.store import files
-from rpnprep.store.columns import BOX, DELTAS, from_table, join_columns, keys_of
-from rpnprep.store.location import Location
-from rpnprep.store.manifest import Manifest
+from rpnprep.store.columns import BOX, DELTAS, join_columns
 from rpnprep.support.arrays import Array
 from rpnprep.support.ragged import owners
 
@@ -52,11 +52,12 @@ class ImageCounts(NamedTuple):
 class Statistics:
     """Of the unflipped variant at one short side, so that no object counts twice; but of all problems."""
 
-    def __init__(self, location: Location, manifest: Manifest, short_side: int) -> None:
-        self.location = location
-        self.manifest = manifest
+    def __init__(self, reader: Reader, short_side: int) -> None:
+        self.location = reader.location
+        self.manifest = manifest = reader.manifest
         self.job = manifest.job
         self.short_side = short_side
+        self._rows = Unflipped(self.location, manifest, short_side).rows
         self._rules = Rules(self.job)
         self.images: list[ImageCounts] = []
         shapes = sum(map(len, manifest.base_anchors))
@@ -67,6 +68,8 @@ class Statistics:
         self.found_shared = 0  # objects at the lowest IoU, if one proposal may serve several
         self.proposal_counts: list[int] = []  # of the images that have proposals
         self.problems = ProblemTally(self.job.data.accept, PROBLEMS_LISTED)
+        crowds = kept_crowds(reader)
+        self.coco = None if crowds is None else CocoTally(self.job, crowds)
         parts = [self._add_shard(shard.number) for shard in manifest.shards]
         self.objects = np.concatenate([np.empty(0, OBJECT), *parts])
 
@@ -81,9 +84,10 @@ class Statistics:
         self._add_shapes(images, anchors)
         self.anchor_deltas.add(join_columns(anchors, DELTAS).values)
         if "proposals" in self.manifest.stages:
-            objects["found_iou"] = self._add_recall(
-                images, self._rows("proposals", shard, without=("score",))
-            )
+            proposals = self._rows("proposals", shard, without=("score",))
+            objects["found_iou"] = self._add_recall(images, proposals)
+            if self.coco:
+                self.coco.add(images, proposals)
             rois = self._rows("roi_targets", shard, without=(*BOX, "score", "ignore_rank"))
             self.roi_deltas.add(join_columns(rois, DELTAS).values[rois["label"].values > 0])
         for stage in self.manifest.stages:
@@ -123,17 +127,3 @@ class Statistics:
         self.found_shared += len(np.unique(pairs.gt))
         self.proposal_counts += np.diff(kept_offsets).tolist()
         return np.where(present & easy, paired, np.nan)
-
-    def _rows(self, stage: str, shard: int, without: tuple[str, ...] = ()) -> dict[str, Any]:
-        table = self._read(files.table_file(stage, shard), without)
-        chosen = [row for row, key in enumerate(keys_of(table)) if key[1:] == (False, self.short_side)]
-        return from_table(pa.concat_tables([table.slice(0, 0), *(table.slice(row, 1) for row in chosen)]))
-
-    def _read(self, name: str, without: tuple[str, ...] = ()) -> pa.Table:
-        content = self.location.read(name) or b""  # one request, where the output is in an object store
-        if not self.manifest.files[name].same_bytes(content):
-            raise OutputError(
-                f"{self.location.label} is mixed or damaged: {name} is not the file that was written"
-            )
-        file = files.ShardFile(self.location, name, content)
-        return file.read([column for column in file.columns if column not in without])

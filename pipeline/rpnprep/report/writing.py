@@ -1,5 +1,6 @@
 """Write an output's report as one HTML page, or one of its images as a PNG."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from rpnprep.reader import Reader, Record
 from rpnprep.report.drawing import backdrop, draw_sheet
 from rpnprep.report.figures import Figures, make_figures
 from rpnprep.report.findings import Finding, make_findings
-from rpnprep.report.page import render_page
+from rpnprep.report.page import render_comparison, render_page
 from rpnprep.report.panels import variant_panels
 from rpnprep.report.statistics import Statistics
 from rpnprep.store.saving import check_destination, encode_png, safe_name, save
@@ -16,8 +17,8 @@ from rpnprep.store.saving import check_destination, encode_png, safe_name, save
 
 class Report(NamedTuple):
     page: Path
-    findings: list[Finding]
-    figures: Figures
+    findings: list[list[Finding]]  # for each output
+    figures: list[Figures]
 
 
 class Sheet(NamedTuple):
@@ -26,13 +27,21 @@ class Sheet(NamedTuple):
     why_blank: str | None  # why the boxes are not drawn on the picture, if they are not
 
 
-def write_report(reader: Reader, to: Path | None, short_side: int | None) -> Report:
-    file = to or Path(f"report-{safe_name(Path(reader.location.root).name)}.html")
+def write_report(readers: Sequence[Reader], to: Path | None, short_side: int | None) -> Report:
+    """Of one output, or of several side by side."""
+    names = "-vs-".join(Path(reader.location.root).name for reader in readers)
+    file = to or Path(f"report-{safe_name(names)}.html")
     check_destination(file)
-    statistics = Statistics(reader.location, reader.manifest, reader.job.image.stored_side(short_side))
-    figures = make_figures(statistics)
-    findings = make_findings(statistics, figures)
-    save(render_page(statistics, figures, findings, reader), file)
+    sides = [reader.job.image.stored_side(short_side) for reader in readers]
+    figures, findings = [], []
+    for reader, side in zip(readers, sides, strict=True):
+        statistics = Statistics(reader, side)
+        figures.append(make_figures(statistics))
+        findings.append(make_findings(statistics, figures[-1]))
+    if len(readers) > 1:
+        save(render_comparison(figures, findings), file)
+    else:
+        save(render_page(statistics, figures[0], findings[0], reader), file)
     return Report(file, findings, figures)
 
 

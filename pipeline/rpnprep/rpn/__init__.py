@@ -1,1 +1,1 @@
-"""Where proposals come from: a folder of maps, or a model."""
+"""Where proposals come from: a folder of maps, a model, or a file of boxes."""

@@ -1,5 +1,6 @@
-"""Read the files that an RPN source works from, and fingerprint them on the way."""
+"""Read what a source works from, and fingerprint it on the way: files, or parts of one file of boxes."""
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -9,25 +10,49 @@ from rpnprep.config import Job
 from rpnprep.datasets.filesystem import read_bytes
 from rpnprep.datasets.types import Entry
 from rpnprep.errors import Rejection, blame_input
+from rpnprep.rpn.box_files.source import BoxFile
 from rpnprep.rpn.source import Source
 from rpnprep.support.limits import MAX_RPN_INPUT_BYTES
 from rpnprep.support.memo import Memo, signature
 
+NOT_LISTED = "the proposal file does not list the image"
+
 
 class RpnInputs:
-    """One shard's maps or pictures. `entries` have been through `with_pictures`."""
+    """One shard's maps, pictures or boxes. `entries` have been through `with_pictures`."""
 
     def __init__(self, source: Source, entries: Iterable[Entry], memo: Memo) -> None:
         self.source = source
         self._memo = memo
         self._entries = {entry.image_id: entry for entry in entries}
         self._seen: dict[str | None, str] = {}  # each file's digest, or why it has none, when first asked
+        self._boxes = source if isinstance(source, BoxFile) else None
+        if self._boxes:
+            names = map(self._boxes.input_file, self._entries.values())
+            self._seen = {name: self._boxes.digests.get(name, NOT_LISTED) for name in names}
 
     def file(self, image_id: str, flipped: bool, short_side: int) -> str | None:
         return self.source.input_file(self._entries[image_id], flipped, short_side)
 
+    def exists(self, key: tuple[str, bool, int]) -> bool:
+        file = self.file(*key)
+        if self._boxes:
+            return file in self._boxes.digests
+        return file is not None and os.path.exists(f"{self.source.root}/{file}")
+
+    @property
+    def why_absent(self) -> str:
+        """Of variants that once had an input, and no longer do."""
+        if self._boxes:
+            return f"their boxes are no longer in {self._boxes.root / self._boxes.file}"
+        return f"their {'pictures' if self.source.is_model else 'maps'} are no longer in {self.source.root}"
+
     def read(self, file: str | None) -> tuple[bytes, str]:
         """The content and its digest. Raises Rejection."""
+        if self._boxes:
+            if file is None or file not in self._boxes.digests:
+                raise Rejection("missing_proposals", NOT_LISTED)
+            return self._boxes.content(file), self._seen[file]
         signed = self._signature(file)
         try:
             content = self._read(file)

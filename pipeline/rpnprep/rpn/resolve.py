@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rpnprep.config import Job
+from rpnprep.config.proposal_file import box_format
 from rpnprep.datasets.types import Dataset
 from rpnprep.errors import UsageError
 from rpnprep.rpn.folder import MapsFolder
@@ -19,6 +20,7 @@ from rpnprep.rpn.models.onnx_file import OnnxFile, read_graph
 from rpnprep.rpn.models.python_callable import PythonCallable
 from rpnprep.rpn.models.running import ModelSource
 from rpnprep.rpn.source import Source
+from rpnprep.support.memo import Memo
 
 
 class ResolvedRpn(NamedTuple):
@@ -26,12 +28,16 @@ class ResolvedRpn(NamedTuple):
     why_none: str = ""  # completes "Anchor targets only, because ..."
 
 
-def resolve_rpn(job: Job, dataset: Dataset) -> ResolvedRpn:
+def resolve_rpn(job: Job, dataset: Dataset, memo: Memo | None = None) -> ResolvedRpn:
     name = job.rpn.source
     if name is None:
         return _default(job, dataset)
     if name.lower() == "none":
         return ResolvedRpn(None, "the RPN is none")
+    if name.lower() != "builtin" and (format := box_format(name)):
+        from rpnprep.rpn.box_files.opening import open_box_file
+
+        return ResolvedRpn(open_box_file(_absolute(name), format, job, dataset, memo or Memo()))
     if name.lower() != "builtin" and os.path.isdir(os.path.expanduser(name)):
         return ResolvedRpn(_folder(_absolute(name), job, dataset))
     model = _named(name, job)

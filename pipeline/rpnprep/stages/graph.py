@@ -30,7 +30,7 @@ STAGES = {
     ),
     "proposals": Stage(
         needs=("images",),
-        settings=("proposals", "anchor_targets.coder_weights", "rpn.scores"),
+        settings=("proposals", "proposal_file", "anchor_targets.coder_weights", "rpn.scores"),
         algorithm=1,
         seconds=2e-3,
         gpu_seconds=5e-4,

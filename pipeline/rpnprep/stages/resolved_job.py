@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rpnprep.config import Job
-from rpnprep.datasets import AnnotationChecker, ImageFiles
+from rpnprep.datasets import AnnotationChecker, Entry, ImageFiles
 from rpnprep.datasets.problems import Problem
 from rpnprep.geometry.variants import Variants, make_variants
 from rpnprep.kernels import cuda
+from rpnprep.rpn.box_files.source import BoxFile
 from rpnprep.rpn.models.running import ModelSource
 from rpnprep.rpn.source import Source
 
@@ -23,6 +24,10 @@ class ResolvedJob(NamedTuple):
     @property
     def model(self) -> ModelSource | None:
         return self.source if isinstance(self.source, ModelSource) else None
+
+    def source_for(self, entries: Iterable[Entry]) -> Source | None:
+        """What a worker is sent for these images. A file's boxes go along, since only the driver has them."""
+        return self.source.share(entries) if isinstance(self.source, BoxFile) else self.source
 
     def variants(self, inputs: Iterable[ImageFiles]) -> tuple[Variants, list[Problem]]:
         """Of the images that can be used, and every note, repair and rejection."""

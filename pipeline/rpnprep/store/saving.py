@@ -2,7 +2,10 @@
 
 import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import xxhash
 from PIL import Image, PngImagePlugin
@@ -14,6 +17,7 @@ from rpnprep.support.atomic import replacing
 
 SIGNATURE = "Made by rpnprep"  # within the first HEAD_BYTES of each file
 HEAD_BYTES = 256
+JSON_LIST_START = b"[ \t \t\t \t \n"  # JSON has no comments, so there the signature is in white space
 
 
 def safe_name(text: str) -> str:
@@ -33,12 +37,18 @@ def check_destination(file: Path) -> None:
         raise UsageError(f"cannot write {file}: {error.strerror}") from None
 
 
-def save(content: bytes | memoryview, file: Path) -> None:
+def save(content: bytes, file: Path) -> None:
+    with saving(file) as stream:
+        stream.write(content)
+
+
+@contextmanager
+def saving(file: Path) -> Iterator[IO[bytes]]:
     """An earlier file stays whole until the new one is."""
     check_destination(file)
     try:
-        with replacing(file.resolve()) as unfinished:
-            unfinished.write_bytes(content)
+        with replacing(file.resolve()) as unfinished, unfinished.open("wb") as stream:
+            yield stream
     except OSError as error:
         raise OutputError(f"cannot write {file}: {error.strerror}") from None
 
@@ -54,4 +64,4 @@ def encode_png(picture: Image.Image) -> bytes:
 def _replaceable(file: Path) -> bool:
     with file.open("rb") as stream:
         head = stream.read(HEAD_BYTES)
-    return not head or SIGNATURE.encode() in head
+    return not head or SIGNATURE.encode() in head or head.startswith(JSON_LIST_START)

@@ -11,4 +11,5 @@ MAX_LIST_BYTES = 1 << 30  # a split file
 MAX_COCO_BYTES = 16 << 30
 MAX_NAMES_BYTES = 1 << 20  # a YOLO data.yaml or names file
 MAX_NAME_LENGTH = 1000  # characters in a class name
+MAX_FILE_BOXES = 1_000_000  # of one image, in a proposal file
 MAX_RPN_INPUT_BYTES = 1 << 30  # one picture, or one variant's maps, packed or unpacked

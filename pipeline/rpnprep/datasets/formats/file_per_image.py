@@ -51,7 +51,8 @@ def list_folders(layout: Layout, root: Path, splits: Sequence[str]) -> Dataset:
     }
     folders = tuple(part.annotations for part in parts)
     search = ClassSearch(folders, layout.suffix, layout.usual_classes, layout.has_only)
-    return Dataset(layout.format, root, names, merge(groups), class_search=search)
+    lists = tuple(filter(None, (sources[name][1] for name in names)))
+    return Dataset(layout.format, root, names, merge(groups), class_search=search, split_files=lists)
 
 
 def _find_parts(layout: Layout, root: Path) -> tuple[Path, list[Part]]:
