@@ -9,12 +9,26 @@ os.environ["OMP_NUM_THREADS"] = "1"  # before any library starts its threads
 
 import pyarrow as pa
 
-from benchmarks import coco_load, command, layers, online, proposal_files, reading, scale, training, unusual
+from benchmarks import (
+    coco_load,
+    command,
+    layers,
+    nms,
+    online,
+    proposal_files,
+    proposals,
+    reading,
+    scale,
+    training,
+    unusual,
+)
 from benchmarks.inputs import Inputs
 
 SUITES = {
     "ops": online.run,
     "layers": layers.run,
+    "proposals": proposals.run,
+    "nms": nms.run,
     "unusual": unusual.run,
     "reader": reading.run,
     "training": training.run,

@@ -33,6 +33,14 @@ def _duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
+def each_of(works: Sequence[Work]) -> Work:
+    def in_turn() -> None:
+        for work in works:
+            work()
+
+    return in_turn
+
+
 def race(works: Sequence[Work], items: int = 1, rounds: int = 15, least: float = 0.05) -> list[float]:
     """Median seconds an item for each of `works`, which are warmed up and then take turns.
 

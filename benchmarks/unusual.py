@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from benchmarks import online
+from benchmarks import online, proposals
 from benchmarks.inputs import FPN, ONE_LEVEL, Batch, Inputs, variants_of, write_voc
 from benchmarks.timing import Row
 from rpnprep.config import make_job
@@ -30,7 +30,7 @@ def run(inputs: Inputs) -> Iterator[Row]:
     )
 
     name, batch = _from_the_default_rpn(inputs)
-    yield online.time_proposals(f"proposals, three levels, {name}", batch, 2, None)
+    yield proposals.time_pyramid(f"ops.proposals, three levels, {name}", batch, None)
 
 
 def _from_the_default_rpn(inputs: Inputs) -> tuple[str, Batch]:

@@ -14,7 +14,7 @@ USUAL_PIXELS = 256 * 352
 SMALL_OBJECT = 16  # the input is enlarged until nine objects in ten have this size, in its pixels
 SIZE_RANGES = (0, 40, 112, np.inf)  # of the objects that each stride's anchors are made for
 USUAL_SIZES = (24, 64, 176)
-ANCHORS_PER_CELL = 3
+ANCHORS_PER_CELL = 6
 MOST_OBJECTS = 5000  # that are clustered for one stride
 
 
@@ -35,8 +35,8 @@ def describe(images: Sequence[AnnotatedImage], backbone: str, rng: np.random.Gen
     for (low, high), usual in zip(pairwise(SIZE_RANGES), USUAL_SIZES, strict=True):
         own = rng.permutation(relative[(low <= sizes * scale) & (sizes * scale < high)])[:MOST_OBJECTS]
         # These give anchors to a stride that has no objects.
-        spare = usual * np.array([[1.4, 0.7], [1, 1], [0.7, 1.4]])
-        shapes = cluster_shapes(np.concatenate([own * scale, spare]), ANCHORS_PER_CELL, rng)
+        spare = usual * np.array([[1.4, 0.7], [1, 1], [0.7, 1.4]]) * np.array([0.8, 1.25])[:, None, None]
+        shapes = cluster_shapes(np.concatenate([own * scale, *spare]), ANCHORS_PER_CELL, rng)
         levels.append(np.maximum(shapes[np.argsort(shapes[:, 1] / shapes[:, 0])].round(), 2).tolist())
     small_side = round(float(np.quantile(sides.min(axis=1), 0.02)), 1)
     return Description.model_validate(

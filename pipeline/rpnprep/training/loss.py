@@ -19,7 +19,7 @@ from rpnprep.ops.rules import MAX_SIZE_DELTA
 from rpnprep.support.arrays import Array
 
 BOX_WEIGHT, BACKGROUND_WEIGHT = 2, 0.25
-SHARPNESS = 4  # the power of the overlap that ranks an object's anchors
+SHARPNESS = 8  # the power of the overlap that ranks an object's anchors
 
 
 def rpn_loss(logits: Tensor, deltas: Tensor, labels: Sequence[SparseAnchorLabels]) -> Tensor:
