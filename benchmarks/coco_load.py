@@ -70,11 +70,11 @@ def generate(root: Path, images: int, objects: int) -> None:
 
 def load_rpnprep(root: Path) -> GroundTruth:
     from rpnprep.config import make_job
-    from rpnprep.datasets import AnnotationChecker, open_dataset, read_image_files, resolve_classes
+    from rpnprep.datasets import AnnotationChecker, open_dataset, read_image_files
 
     job = make_job({"data.format": "coco", "data.root": str(root)})
-    dataset = open_dataset(job.data)
-    classes = resolve_classes(dataset, job.data)
+    dataset = open_dataset(job)
+    classes = dataset.classes.names
     checker = AnnotationChecker(job, classes)
     records = (checker.check(read_image_files(root, entry))[0] for entry in dataset.entries)
     return (

@@ -11,7 +11,7 @@ import numpy as np
 
 from rpnprep import ops
 from rpnprep.config import Job, make_job
-from rpnprep.datasets import AnnotationChecker, Entry, open_dataset, read_image_files, resolve_classes
+from rpnprep.datasets import AnnotationChecker, Entry, open_dataset, read_image_files
 from rpnprep.datasets.formats.voc import VOC_CLASSES
 from rpnprep.datasets.sample import draw_sample
 from rpnprep.geometry.variants import Variants, make_variants
@@ -64,12 +64,12 @@ class Inputs:
     def variants(self, settings: dict[str, Any], images: int) -> tuple[Job, Variants]:
         """The first `images` of the data set."""
         job = make_job(settings | {"data.root": str(self.voc)})
-        return job, variants_of(job, open_dataset(job.data).entries[:images])
+        return job, variants_of(job, open_dataset(job).entries[:images])
 
     def batch(self, settings: dict[str, Any], images: int) -> Batch:
         job = make_job(settings | {"data.root": str(self.voc), "image.flip": False})
         folder = self.maps if len(job.anchors.strides) == 1 else self.fpn_maps
-        entries = open_dataset(job.data).entries
+        entries = open_dataset(job).entries
         if folder:
             entries = [entry for entry in entries if (folder / f"{entry.image_id}.npz").exists()]
         variants = variants_of(job, entries[:images])
@@ -138,12 +138,12 @@ class Inputs:
 
 @cache
 def _classes(job: Job) -> tuple[str, ...]:
-    return resolve_classes(open_dataset(job.data), job.data)
+    return open_dataset(job).classes.names
 
 
 def variants_of(job: Job, entries: list[Entry]) -> Variants:
     checker = AnnotationChecker(job, _classes(job))
-    root = open_dataset(job.data).root
+    root = open_dataset(job).root
     records = (checker.check(read_image_files(root, entry))[0] for entry in entries)
     return make_variants([record for record in records if record], job)[0]
 

@@ -38,6 +38,7 @@ def test_these_are_all_the_differences():
             "rpn.layout",
             "rpn.scores",
         ),
+        *("boxes.drop", "boxes.class_order"),
         *("roi_targets.jitter", "roi_targets.batch_size", "roi_targets.fg_fraction", "loss.anchor_outside"),
     }
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from rpnprep.config import make_job
-from rpnprep.datasets import AnnotationChecker, Dataset, open_dataset, read_image_files, resolve_classes
+from rpnprep.datasets import AnnotationChecker, Dataset, open_dataset, read_image_files
 
 BOX = (11, 21, 40, 50)
 
@@ -33,11 +33,11 @@ class Result(NamedTuple):
         return list(zip(names, record.boxes, record.kinds, strict=True))
 
 
-def read(root, format="voc", exif="auto", **data):
+def read(root, format="voc", exif="auto", preset="tffrcnn", **data):
     data |= {"format": format, "root": root and str(root)}
-    job = make_job({"data": data, "image.exif": exif})
-    dataset = open_dataset(job.data)
-    classes = resolve_classes(dataset, job.data)
+    job = make_job({"data": data, "image.exif": exif, "preset": preset})
+    dataset = open_dataset(job)
+    classes = dataset.classes.names
     checker = AnnotationChecker(job, classes)
     results = [checker.check(read_image_files(dataset.root, entry)) for entry in dataset.entries]
     records = {record.image_id: record for record, _ in results if record}

@@ -1,8 +1,6 @@
 import pytest
 
 from rpnprep.config import make_job
-from rpnprep.config.inputs import Data
-from rpnprep.datasets import open_dataset, resolve_classes
 from rpnprep.datasets.formats.voc import VOC_CLASSES
 from rpnprep.errors import UsageError
 from tests.datasets.builders import bndbox, coco, read, read_xml, thing, write, xml
@@ -37,12 +35,10 @@ def test_numbers_do_not_shift_between_splits(tmp_path):
     ],
 )
 def test_the_quick_scan_misses_no_name(tmp_path, hidden, monkeypatch):
-    monkeypatch.setattr("rpnprep.datasets.classes.NAME_GROUPS", 1)
+    monkeypatch.setattr("rpnprep.datasets.scan.GROUPS", 1)
     files = {f"Annotations/{name}.xml": xml(thing("ant")) for name in "abcdefgh"}
     write(tmp_path, files | {"Annotations/z.xml": xml(thing("ant"), hidden)})
-    data = Data(root=str(tmp_path))
-    dataset = open_dataset(data)
-    assert resolve_classes(dataset, data) == ("ant", "bee")
+    assert read(tmp_path).classes == ("ant", "bee")
 
 
 @pytest.mark.parametrize(("name", "words"), [("\x1b[2Jcat", "control"), ("", "blank"), ("c" * 1001, "limit")])

@@ -76,7 +76,8 @@ def test_a_folder_a_split(tmp_path):
     files = {"train/labels/a.txt": kitti(), "train/images/a.jpg": picture(), "val/labels/b.txt": kitti("Bus")}
     result = read(write(tmp_path, files), "kitti")
     assert (result.record.file, result.classes) == ("train/images/a.jpg", ("bus", "car"))
-    assert read(tmp_path, "kitti", split="val").found == [("missing_size", "rejection")]
+    with pytest.raises(UsageError, match=r"none was matched to an image, such as val/labels/b\.txt"):
+        read(tmp_path, "kitti", split="val")
 
 
 def test_says_what_it_looked_for(tmp_path):

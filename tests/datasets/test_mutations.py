@@ -79,9 +79,7 @@ def test_mutations(tmp_path, monkeypatch, format, file, rounds):
         assert Path(folder).resolve().is_relative_to(tmp_path.resolve()), "a mutated path left the data set"
         return os.scandir(folder)
 
-    monkeypatch.setattr(
-        "rpnprep.datasets.filesystem.os", SimpleNamespace(**vars(os) | {"scandir": scan_inside})
-    )
+    monkeypatch.setattr("rpnprep.datasets.folders.os", SimpleNamespace(**vars(os) | {"scandir": scan_inside}))
     clean = path.read_bytes()
     draw = random.Random(file)
     kept = 0

@@ -53,4 +53,4 @@ def test_undecodable(content):
 
 def test_damaged_exif_counts_as_upright(tmp_path):
     NOISE.save(tmp_path / "a.jpg", exif=b"Exif\0\0not a TIFF header")
-    assert read_header(str(tmp_path / "a.jpg")) == (10, 6, 1)
+    assert read_header(str(tmp_path / "a.jpg")) == (10, 6, 1, False)

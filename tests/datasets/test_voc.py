@@ -107,8 +107,9 @@ def test_otherwise_the_file_names_it(tmp_path, tag):
 
 @pytest.mark.parametrize("name", ["b.jpg", "../outside.jpg"])
 def test_but_never_another_images_or_one_outside(tmp_path, name):
-    files = dict.fromkeys(["JPEGImages/b.jpg", "JPEGImages/spare.jpg", "outside.jpg"], picture())
-    result = read_xml(tmp_path, xml(f"<filename>{name}</filename>"), files | {"Annotations/b.xml": CLEAN})
+    files = dict.fromkeys(["JPEGImages/b.jpg", "JPEGImages/spare.jpg", "../outside.jpg"], picture())
+    files["Annotations/b.xml"] = CLEAN
+    result = read_xml(tmp_path / "set", xml(f"<filename>{name}</filename>"), files)
     assert result.records["a"].file is None
 
 

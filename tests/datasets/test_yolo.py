@@ -20,9 +20,8 @@ def read_text(root, content=ROW, yaml=YAML):
         "\ufeff" + ROW.replace("\n", "\r\n"),
         "\n " + ROW.replace(" ", "\t ") + "\n",
         "1.0e+00 2.5e-01 .4375 +0.3 0.37500",
-        "1 0.1 0.25 0.4 0.3 0.2 0.625",
     ],
-    ids=["clean", "windows", "spaces", "numbers", "polygon"],
+    ids=["clean", "windows", "spaces", "numbers"],
 )
 def test_rows(tmp_path, content):
     result = read_text(tmp_path, content)
@@ -45,7 +44,7 @@ def test_an_overhang_is_a_repair_unless_it_is_rounding(tmp_path):
     [
         ("1 25 35 30 30", "not_normalized", "pixels"),
         (ROW + "1 0.5 0.5 0.1", "malformed", "line 2 has 4 values"),
-        (ROW.strip() + " 0.9", "malformed", "6 values"),
+        (ROW.strip() + " -0.9", "malformed", "6 values"),
         ("bee 0.5 0.5 0.1 0.1", "bad_number", "'bee'"),
         ("1 0,5 0,5 0,1 0,1", "bad_number", "with a point"),
         ("1 0.5 nan 0.1 0.1", "bad_number", "'nan'"),
@@ -65,7 +64,7 @@ def test_unpaired_files(tmp_path):
     files = {"images/train/b.png": picture(), "labels/train/c.txt": ROW, "labels/train/classes.txt": "ant"}
     result = read_text(write(tmp_path, files), "")
     assert [record.boxes for record in result.records.values()] == [[], []]
-    assert result.found == [("no_label_file", "note"), ("missing_size", "rejection")]
+    assert result.found == [("no_label_file", "note"), ("no_picture", "note")]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +96,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" f
         (ALIASES + "names: *a30", "is not text"),
         ('names: ["\\ud800"]', "no character"),
         ("names: {first: a}", "map numbers"),
-        ("nc: 2", "`names` must be"),
+        ("names: all", "`names` must be"),
         ("names: []", "names no classes"),
         ("#" * (2 << 20), "limit"),
     ],
@@ -139,7 +138,8 @@ def test_layouts(tmp_path, files, pictures, labels, split):
 def test_the_yaml_may_be_kept_elsewhere(tmp_path):
     read_text(tmp_path / "set")
     write(tmp_path, {"configs/mine.yaml": "path: ../set\n" + YAML})
-    assert read(tmp_path / "configs/mine.yaml", "yolo").dataset == read(tmp_path / "set", "yolo").dataset
+    named, found = read(tmp_path / "configs/mine.yaml", "yolo"), read(tmp_path / "set", "yolo")
+    assert (named.dataset.root, named.dataset.entries) == (found.dataset.root, found.dataset.entries)
 
 
 def test_joined_splits_with_the_same_stem_keep_both(tmp_path):

@@ -118,13 +118,12 @@ def test_a_rerun_with_nothing_changed_opens_no_input(request, kind):
 
     let_the_files_age()
     space.run()
-    may_open = [str(space.annotation("0000"))] if " " in kind else []  # to learn that there are pictures
-    assert inputs_opened() == may_open
+    assert inputs_opened() == []
     for file in space.folder.glob("[dm]a*/**/*.*"):
         file.touch()
     let_the_files_age()
     assert len(inputs_opened()) >= 24
-    assert inputs_opened() == may_open
+    assert inputs_opened() == []
 
 
 def test_a_damaged_memo_only_costs_time(space):

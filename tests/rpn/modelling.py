@@ -29,7 +29,7 @@ def noise_data(root, sizes=((72, 100), (100, 72), (72, 100))):
 
 def choose(data, settings):
     job = make_job({"data.root": data and str(data)} | settings)
-    return resolve_rpn(job, open_dataset(job.data))
+    return resolve_rpn(job, open_dataset(job))
 
 
 def recall(out, iou):

@@ -61,7 +61,7 @@ def imported(scene, path):
     job = make_job(
         SETTINGS | {"data.root": str(scene.data), "rpn.source": str(path), "proposal_file.check": False}
     )
-    dataset = open_dataset(job.data)
+    dataset = open_dataset(job)
     source, found = resolve_rpn(job, dataset).source, {}
     for entry in dataset.entries:
         if (name := source.input_file(entry)) in source.digests:

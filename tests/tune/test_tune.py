@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rpnprep.config import load_job, make_job
-from rpnprep.datasets import open_dataset, resolve_classes
+from rpnprep.datasets import open_dataset
 from rpnprep.errors import UsageError
 from rpnprep.presets import preset_names
 from rpnprep.tune import search, tuning
@@ -47,8 +47,8 @@ def stored_best_ious(out, job, image_ids=None):
 )
 def test_the_search_sees_the_ious_that_a_run_stores(data, tmp_path, settings):
     job = manifest(run(data, tmp_path, settings)).job
-    dataset = open_dataset(job.data)
-    targets, _ = read_objects(job, dataset, dataset.entries, resolve_classes(dataset, job.data))
+    dataset = open_dataset(job)
+    targets, _ = read_objects(job, dataset, dataset.entries, dataset.classes.names)
     assert targets.best_ious(job).tolist() == stored_best_ious(tmp_path, job).tolist()
 
 
@@ -147,7 +147,7 @@ def test_the_search_climbs_to_a_peak():
 @pytest.mark.parametrize("preset", ["tffrcnn", "detectron2"])
 def test_on_voc_it_beats_the_presets_anchors_and_k_means(shared, preset):
     job = make_job({"preset": preset, "data.root": str(shared / "data/VOC2007"), "data.split": "trainval"})
-    result = tuning.tune_anchors(job, open_dataset(job.data))
+    result = tuning.tune_anchors(job, open_dataset(job))
     shares = {name: candidate.held_out.at_target for name, candidate in result.candidates.items()}
     assert shares["tuned shapes"] > shares["k-means"] > shares["current"]
     assert shares["tuned scales"] > shares["current"]

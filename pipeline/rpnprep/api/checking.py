@@ -8,7 +8,7 @@ import pyarrow as pa
 from rpnprep.api.planning import job_inputs
 from rpnprep.api.request import JobRequest
 from rpnprep.api.results import CheckResult, Listener, Progress
-from rpnprep.datasets import open_dataset, resolve_classes
+from rpnprep.datasets import open_dataset
 from rpnprep.datasets.problems import ProblemTally, count_unaccepted
 from rpnprep.planner.layout import first_cut
 from rpnprep.rpn.pictures_only import PicturesOnly
@@ -25,9 +25,9 @@ SIZE_LIMITS = 32**2, 96**2 + 1  # COCO's, in original pixels
 
 def check_job(request: JobRequest, on_event: Listener) -> CheckResult:
     job, _ = request.resolve()
-    dataset = open_dataset(job.data)
+    dataset = open_dataset(job)
     rpn = resolve_rpn(job, dataset)
-    classes = resolve_classes(dataset, job.data)
+    classes = dataset.classes.names
     inputs = job_inputs(job, dataset, rpn)
     on_event(inputs)
     source = PicturesOnly(dataset.root) if rpn.source and rpn.source.is_model else rpn.source
@@ -57,6 +57,7 @@ def check_job(request: JobRequest, on_event: Listener) -> CheckResult:
             name: {size: objects[number, place] for place, size in enumerate(SIZES)}
             for number, name in enumerate(classes, 1)
         },
+        classes_from=dataset.classes.source,
         problems=problems,
         inputs=inputs,
     )

@@ -33,7 +33,7 @@ def fit_job(
     if not (disk_gb > 0 and (epochs is None or epochs > 0)):
         raise UsageError("--epochs and --disk take numbers above 0")
     job, _ = request.resolve()
-    dataset = open_dataset(job.data)
+    dataset = open_dataset(job)
     shelter_library_caches()
     try:
         import timm  # noqa: F401

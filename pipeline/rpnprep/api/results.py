@@ -93,6 +93,8 @@ class RunResult:
     rpn: str | None
     rpn_rows: int  # variants whose proposals were computed, not reused
     removed: dict[str, int]  # images, objects and rows of proposals
+    classes: tuple[str, ...]  # class 1 onwards
+    classes_from: str  # a file, a setting, or the annotations
     class_changes: list[str]
     recall: dict[str, float]  # of the objects that are not difficult, at IoU "0.5" and "0.7"
     advice: str  # what to do about a poor recall; else empty
@@ -123,6 +125,7 @@ class CheckResult:
     usable: int
     objects: int
     classes: dict[str, dict[str, int]]  # each class's small, medium and large objects, by COCO's sizes
+    classes_from: str
     problems: list[ProblemGroup]
     inputs: JobInputs
 

@@ -81,6 +81,8 @@ def _summary(plan: Plan, outcome: Outcome, started: float) -> RunResult:
         rpn=plan.manifest.rpn,
         rpn_rows=outcome.rpn_rows,
         removed={measure: outcome.removed[measure] for measure in MEASURES},
+        classes=plan.dataset.classes.names,
+        classes_from=plan.dataset.classes.source,
         class_changes=plan.class_changes,
         recall=recall,
         advice=advice_on_recall(plan.resolved.job, recall.get("0.5", 1)),

@@ -6,7 +6,7 @@ from rpnprep.api.results import CheckResult
 from rpnprep.cli import options
 from rpnprep.cli.console import emit, say
 from rpnprep.cli.problems import show_problems
-from rpnprep.cli.summary import narration
+from rpnprep.cli.summary import narration, show_classes
 from rpnprep.support.wording import counted
 
 SIZE_HEADINGS = "under 32 x 32", "up to 96 x 96", "larger"
@@ -38,6 +38,7 @@ def check(
 
 
 def _show(result: CheckResult) -> None:
+    show_classes(list(result.classes), result.classes_from)
     width = max(map(len, ["class", *result.classes]))
     say(f"{'class':<{width}}{'objects':>10}" + "".join(f"{heading:>15}" for heading in SIZE_HEADINGS))
     for name, sizes in result.classes.items():

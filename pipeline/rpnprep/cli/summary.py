@@ -1,14 +1,14 @@
 """What a command says as it goes, and what a run says when it is over."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 
 from rpnprep.api.progress import progress_bar
 from rpnprep.api.results import Event, JobInputs, Listener, RunResult, Started, Status
 from rpnprep.cli.console import as_ranges, complain, say
 from rpnprep.cli.problems import show_problems
-from rpnprep.support.wording import counted
+from rpnprep.support.wording import counted, listed
 
 CAUSES_LISTED = 10  # of failed shards
 REMOVED = {"proposals": "rows of proposals"}
@@ -56,6 +56,11 @@ def introduce(inputs: JobInputs, class_changes: list[str] | None = None) -> None
         say(f"Classes: {change}")
 
 
+def show_classes(names: Sequence[str], source: str) -> None:
+    numbered = [f"{number} {name}" for number, name in enumerate(names, 1)]
+    say(f"Classes, from {source}: {listed(numbered) or 'none'}")
+
+
 def show_summary(result: RunResult) -> None:
     say(f"{'':<15}{'rows':>12}{'bytes':>16}{'worker seconds':>16}")
     for name in *result.tables, "writing":
@@ -75,6 +80,7 @@ def show_summary(result: RunResult) -> None:
         say(f"Recall of non-difficult objects by {result.rpn}: {by_iou(result.recall)}")
     if result.advice:
         say(result.advice)
+    show_classes(result.classes, result.classes_from)
     show_problems(result.problems, most_notes=1)
     _show_failures(result)
     state = "" if result.state == "complete" else f", and is {result.state}"

@@ -31,7 +31,7 @@ def tune(
     if not 0 < iou < 1:
         raise UsageError(f"--iou takes a number between 0 and 1, not {iou}")
     settings, _ = options.request(job, assignments, data=data, split=split, preset=preset).resolve()
-    dataset = open_dataset(settings.data)
+    dataset = open_dataset(settings)
     if not as_json:
         name = f"the built-in {dataset.format} sample" if dataset.is_sample else str(dataset.root)
         splits = "+".join(dataset.splits)

@@ -3,11 +3,12 @@
 import unicodedata
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from rpnprep.presets.section import OneOrMany, Section
 
 Format = Literal["voc", "coco", "kitti", "yolo"]
+NUMBERED: tuple[Format, ...] = ("coco", "yolo")  # they know a class by its number, so `A` and `a` may be two
 
 
 def class_key(name: str) -> str:
@@ -22,18 +23,24 @@ class Data(Section):
     """The data set's folder. Without it, the job runs on the built-in sample."""
     split: str | None = None
     """A split, or several joined by `+`. Without it, the format's usual training split."""
+    pictures: str | None = None
+    """The folder of the pictures, also from the root. Without it, they are looked for under the root."""
     classes: Annotated[tuple[str, ...], OneOrMany] | None = None
     """The class names, in order. Without them, they come from the data set."""
     origin: Annotated[int, Field(ge=0, le=1)] = 1
     """The number of the first pixel in VOC files."""
+    inclusive: bool = True
+    """Whether xmax in VOC files is the last pixel inside. With `false`, it is xmin + width."""
+    long_rows: Literal["auto", "polygon", "box"] = "auto"
+    """A YOLO row of more than five values is a polygon, or a box and then keypoints, a score or an id."""
     trust_size: Literal["neither", "annotation", "picture"] = "neither"
-    """Which size counts where the annotation and the picture disagree; `neither` rejects the image."""
+    """Which size counts where the annotation and the picture differ by over a pixel; `neither` rejects."""
     accept: Annotated[tuple[str, ...], OneOrMany] = ()
     """Known rejections that leave the exit status 0, each as `kind` or `kind:image_id`."""
 
     @field_validator("classes")
     @classmethod
-    def _distinct_names(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    def _distinct_names(cls, names: tuple[str, ...] | None, info: ValidationInfo) -> tuple[str, ...] | None:
         if names == ():
             raise ValueError("the list is empty; leave it out to take the data set's classes")
         seen = set()
@@ -43,7 +50,9 @@ class Data(Section):
                 raise ValueError("a name is blank")
             if key == "__background__":
                 raise ValueError(f"leave out {name!r}: the background is always class 0")
+            if info.data.get("format") in NUMBERED:
+                key = " ".join(name.split())
             if key in seen:
-                raise ValueError(f"{name!r} is listed twice; letter case and spacing don't count")
+                raise ValueError(f"{name!r} is listed twice, in this or another spelling")
             seen.add(key)
         return names

@@ -1,17 +1,23 @@
 """From a data set's files to checked annotations, in one type for every format.
 
-dataset = open_dataset(job.data)                                  # open.py lists the images
-classes = resolve_classes(dataset, job.data)                      # classes.py
-files = read_image_files(dataset.root, dataset.entries[0])        # image_files.py does one image's I/O
-image, problems = AnnotationChecker(job, classes).check(files)    # checks.py parses and checks it
+dataset = open_dataset(job)                                                    # once, on the driver
+files = read_image_files(dataset.root, dataset.entries[0])                     # one image's I/O
+image, problems = AnnotationChecker(job, dataset.classes.names).check(files)   # and its checks
 
-`formats/` has what is particular to VOC, COCO, KITTI and YOLO.
+| Question                                    | Where                                         |
+|---------------------------------------------|-----------------------------------------------|
+| How is VOC, COCO, KITTI or YOLO written?    | formats/; nothing outside it knows a format   |
+| Which images are there?                     | open.py, then splits.py and entries.py        |
+| Which classes, with which numbers?          | classes.py; categories.py for numbered ones   |
+| Which picture is this image's?              | picture_search.py                             |
+| Is its annotation sound?                    | checks.py, then frame.py and boxes.py         |
+| How are folders listed, and files read?     | folders.py, filesystem.py, scan.py            |
+| How is a picture decoded?                   | pictures.py                                   |
 """
 
 from rpnprep.datasets.checks import AnnotationChecker
-from rpnprep.datasets.classes import resolve_classes
 from rpnprep.datasets.image_files import ImageFiles, read_image_files
-from rpnprep.datasets.open import open_dataset
+from rpnprep.datasets.open import locate_dataset, open_dataset
 from rpnprep.datasets.types import AnnotatedImage, Dataset, Entry
 
 __all__ = [
@@ -20,7 +26,7 @@ __all__ = [
     "Dataset",
     "Entry",
     "ImageFiles",
+    "locate_dataset",
     "open_dataset",
     "read_image_files",
-    "resolve_classes",
 ]

@@ -1,43 +1,42 @@
-"""The class list. A class's number is its place in the list, from 1."""
+"""The class list: the job's own, or else the data set's."""
 
-import os
 import re
-import zlib
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import partial
 
 from rpnprep.config.inputs import Data, class_key
-from rpnprep.datasets.filesystem import files_by_stem, join
-from rpnprep.datasets.formats import load_format
-from rpnprep.datasets.image_files import read_annotation
-from rpnprep.datasets.types import ClassSearch, Dataset, Entry
-from rpnprep.errors import Rejection
+from rpnprep.datasets.types import Classes
+from rpnprep.errors import Rejection, UsageError
 from rpnprep.support.limits import MAX_NAME_LENGTH
-from rpnprep.support.memo import Memo, signature
 
-NAME_GROUPS = 16
 DONTCARE_KEY = "dontcare"
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
-def resolve_classes(dataset: Dataset, data: Data, memo: Memo | None = None) -> tuple[str, ...]:
-    """The class names, without the background. They depend on the job and the data, never on earlier runs."""
-    if data.classes is not None:
-        return data.classes
-    if (search := dataset.class_search) is None:
-        return distinct_names(dataset.classes or ())
-    names = _names_in_every_split(dataset, search, memo or Memo())
-    if search.usual_classes and set(names) <= set(search.usual_classes):
-        return search.usual_classes
-    return distinct_names(names)
+class ClassNumbers:
+    """Looks a name up as it is spelled, and else in any letter case and spacing."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._exact = {name: number for number, name in enumerate(names, 1)}
+        self._folded = {class_key(name): number for name, number in reversed(self._exact.items())}
+
+    def get(self, name: str) -> int | None:
+        return self._exact.get(name) or self._folded.get(class_key(name))
 
 
-def category_ids(dataset: Dataset, classes: Sequence[str]) -> tuple[str | None, ...]:
-    """The data set's own id for each class, where it has one."""
-    pairs = zip(map(class_key, dataset.classes or ()), dataset.category_ids, strict=True)
-    return tuple(map(dict(reversed(list(pairs))).get, map(class_key, classes)))
+def choose_classes(own: Classes, data: Data) -> Classes:
+    """They depend on the job and the data, never on earlier runs."""
+    if data.classes is None:
+        return own
+    numbers = ClassNumbers(data.classes)
+    taken: dict[int, tuple[str, str | None]] = {}
+    for name, category_id in zip(own.names, own.ids, strict=False):
+        if number := numbers.get(name):
+            if number in taken:
+                both = f"{taken[number][0]!r} and {name!r}"
+                raise UsageError(f"data.classes: {own.source} has two classes, {both}; list both")
+            taken[number] = name, category_id
+    ids = tuple(taken[number][1] if number in taken else None for number in range(1, len(data.classes) + 1))
+    return Classes(data.classes, "data.classes", ids)
 
 
 def check_name(name: str) -> str:
@@ -52,39 +51,6 @@ def check_name(name: str) -> str:
     return key
 
 
-def distinct_names(names: Iterable[str]) -> tuple[str, ...]:
-    """In order, each class by its first spelling."""
-    spellings: dict[str, str] = {}
-    for name in names:
-        with suppress(Rejection):  # reported for each image that uses the name
-            if (key := check_name(name)) != DONTCARE_KEY:
-                spellings.setdefault(key, " ".join(name.split()))
-    return tuple(spellings.values())
-
-
-def _names_in_every_split(dataset: Dataset, search: ClassSearch, memo: Memo) -> list[str]:
-    """Sorted. Files are remembered in groups, so that an edit costs the reading of a few."""
-    groups = defaultdict(list)
-    for folder in search.folders:
-        for stem, ending in files_by_stem(dataset.root, folder, (search.suffix,)).items():
-            groups[zlib.crc32(os.fsencode(stem)) % NAME_GROUPS].append(join(folder, stem + ending))
-    names: set[str] = set()
-    for number, files in groups.items():
-        signed = signature(f"{dataset.root}/{file}" for file in sorted(files))
-        names.update(memo.get(f"class names {number}", signed, partial(_names_in, dataset, search, files)))
-    return sorted(names)
-
-
-def _names_in(dataset: Dataset, search: ClassSearch, files: Iterable[str]) -> list[str]:
-    """The class names in these files, as keys, so that no one file's spelling decides."""
-    parse = load_format(dataset.format).parse
-    seen: set[str] = set()
-    for file in files:
-        content, _ = read_annotation(dataset.root, Entry("", file, None))
-        if search.has_only and search.has_only(content, seen):
-            continue
-        try:
-            seen |= {label.name for label in parse(content, b"").labels if check_name(label.name)}
-        except Rejection:
-            continue  # reported when its image is read
-    return sorted({class_key(name) for name in seen} - {DONTCARE_KEY})
+def classes_by_name(names: Iterable[str]) -> tuple[str, ...]:
+    """For a format without a list: the names in lower case, so that no one file's spelling decides."""
+    return tuple(sorted({class_key(name) for name in names} - {DONTCARE_KEY}))

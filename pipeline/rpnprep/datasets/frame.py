@@ -1,15 +1,24 @@
 """Which pixels an image's boxes refer to: the annotated size against the picture's header."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from rpnprep.config import Job
-from rpnprep.datasets.image_files import ImageFiles
+from rpnprep.datasets.image_files import ImageFiles, read_image_files
 from rpnprep.datasets.pictures import Header
-from rpnprep.datasets.problems import Action
+from rpnprep.datasets.problems import Finding
+from rpnprep.datasets.scan import scan_sample
+from rpnprep.datasets.types import Annotation, Entry, ExifFrame
 from rpnprep.errors import Rejection
 from rpnprep.support.limits import MAX_IMAGE_SIDE
+from rpnprep.support.memo import Memo
 
-Finding = tuple[str, Action, str]  # a problem's kind, action and detail
+SIZE_SLACK = 1  # pixels: tools round a resized picture's sides differently
+SURVEYED = 4096  # pictures, at most, whose headers decide a data set's usual frame
+
+Size = tuple[float, float]  # width, height
 
 
 class Frame(NamedTuple):
@@ -18,20 +27,48 @@ class Frame(NamedTuple):
     orientation: int
 
 
-def choose_frame(
-    size: tuple[float, float] | None, files: ImageFiles, job: Job, findings: list[Finding]
-) -> Frame:
+def usual_frame(
+    root: Path, entries: Sequence[Entry], parse: Callable[[bytes, bytes], Annotation], memo: Memo
+) -> ExifFrame:
+    """The frame of most photos that lie on their side, since only their annotated sizes can tell."""
+
+    def lead_of_raw(group: list[Entry]) -> int:
+        votes = []
+        for entry in group:
+            files = read_image_files(root, entry)
+            if isinstance(files.header, Header) and files.header.orientation != 1:
+                with suppress(Rejection):  # reported when the image is read
+                    votes.append(_only_fit(files.header, parse(files.content, entry.context).size))
+        return votes.count("raw") - votes.count("displayed")
+
+    pictured = [entry for entry in entries if entry.picture]
+    return (
+        "raw" if sum(scan_sample(memo, "frames", root, pictured, SURVEYED, lead_of_raw)) > 0 else "displayed"
+    )
+
+
+def choose_frame(size: Size | None, files: ImageFiles, job: Job, findings: list[Finding]) -> Frame:
     """The frame for the annotated `size`. Adds notes and repairs to `findings`, or raises Rejection."""
     stated = _checked(*size) if size and all(size) else None
-    if not isinstance(files.header, Header):
-        cause = f"{files.picture}: {files.header}" if files.picture else "no picture was found"
+    header = files.header
+    if not isinstance(header, Header):
+        cause = f"{files.picture}: {header}" if files.picture else "no picture was found"
         if stated is None:
             raise Rejection("missing_size", f"the annotation gives no size, and {cause}")
         if files.picture:
             findings.append(("bad_picture", "note", cause))
         return Frame(*stated, 1)
 
-    frame = _oriented(files.header, stated, job.image.exif, findings)
+    frame = Frame(header.width, header.height, 1)
+    if header.orientation != 1:
+        exif = (
+            job.image.exif
+            if job.image.exif != "auto"
+            else _only_fit(header, stated) or files.entry.usual_frame
+        )
+        detail = f"the picture has EXIF orientation {header.orientation}; boxes are read in the {exif} frame"
+        findings.append(("exif_orientation", "note", detail))
+        frame = _frames(header)[exif]
     if stated is None and size is not None:
         detail = f"the annotation gives no size; took the picture's {frame.width} x {frame.height}"
         findings.append(("missing_size", "repair", detail))
@@ -42,7 +79,9 @@ def choose_frame(
             f"but {files.picture} is {frame.width} x {frame.height}"
         )
         if trusted == "neither":
-            raise Rejection("size_mismatch", f"{both}; set data.trust_size to annotation or picture")
+            if not _fits(stated, frame):
+                raise Rejection("size_mismatch", f"{both}; set data.trust_size to annotation or picture")
+            trusted = "picture"
         findings.append(("size_mismatch", "repair", f"{both}; took the {trusted}'s size"))
         if trusted == "annotation":
             return Frame(*stated, frame.orientation)
@@ -58,14 +97,16 @@ def _checked(width: float, height: float) -> tuple[int, int]:
     return int(width), int(height)
 
 
-def _oriented(header: Header, stated: tuple[int, int] | None, exif: str, findings: list[Finding]) -> Frame:
-    raw = Frame(header.width, header.height, 1)
-    if header.orientation == 1:
-        return raw
-    on_its_side = header.orientation >= 5
-    displayed = Frame(header.height, header.width, header.orientation) if on_its_side else Frame(*header)
-    if exif == "auto":
-        exif = "raw" if stated == raw[:2] != displayed[:2] else "displayed"
-    detail = f"the picture has EXIF orientation {header.orientation}; boxes are read in the {exif} frame"
-    findings.append(("exif_orientation", "note", detail))
-    return raw if exif == "raw" else displayed
+def _frames(header: Header) -> dict[ExifFrame, Frame]:
+    width, height, orientation, _ = header
+    shown = (height, width) if orientation >= 5 else (width, height)
+    return {"raw": Frame(width, height, 1), "displayed": Frame(*shown, orientation)}
+
+
+def _only_fit(header: Header, size: Size | None) -> ExifFrame | None:
+    fitting = [name for name, frame in _frames(header).items() if size and _fits(size, frame)]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _fits(size: Size, frame: Frame) -> bool:
+    return max(abs(size[0] - frame.width), abs(size[1] - frame.height)) <= SIZE_SLACK

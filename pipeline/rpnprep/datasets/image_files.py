@@ -1,8 +1,6 @@
 """All the file I/O for one image."""
 
-import os
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +11,7 @@ from rpnprep.datasets.pictures import Header, read_header
 from rpnprep.datasets.types import Entry
 from rpnprep.errors import Rejection, blame_input
 from rpnprep.support.limits import MAX_ANNOTATION_BYTES
-from rpnprep.support.memo import Memo, signature
+from rpnprep.support.memo import signature
 
 
 class ImageFiles(NamedTuple):
@@ -28,7 +26,14 @@ class ImageFiles(NamedTuple):
     def digest(self) -> bytes:
         """Changes whenever the record could, and not when files are only touched or the root moves."""
         entry = self.entry
-        facts = entry.image_id, entry.annotation, entry.problems, len(entry.context), *self[2:]
+        facts = (
+            entry.image_id,
+            entry.annotation,
+            entry.problems,
+            entry.usual_frame,
+            len(entry.context),
+            *self[2:],
+        )
         return xxhash.xxh3_128_digest(ascii(facts).encode() + entry.context + self.content)
 
 
@@ -37,7 +42,7 @@ def read_image_files(root: Path, entry: Entry) -> ImageFiles:
     content, failure = read_annotation(root, entry)
     if failure or is_rejected(entry):
         return ImageFiles(entry, failure=failure)
-    picture = entry.picture or _named_picture(root, entry, content)
+    picture = entry.picture
     if picture is None:
         return ImageFiles(entry, content)
     try:
@@ -49,33 +54,15 @@ def read_image_files(root: Path, entry: Entry) -> ImageFiles:
         return ImageFiles(entry, content, picture, error.detail)
 
 
-def with_pictures(root: Path, entries: Sequence[Entry], memo: Memo) -> list[Entry]:
-    """Each with its picture, also where only its annotation can say which that is."""
-
-    def completed(entry: Entry) -> Entry:
-        if entry.picture_search is None:
-            return entry
-        annotation = f"{root}/{entry.annotation}"
-        signed = signature([annotation, os.path.dirname(annotation), f"{root}/{entry.picture_search.folder}"])
-        picture = memo.get(
-            entry.annotation, signed, lambda: _named_picture(root, entry, read_annotation(root, entry)[0])
-        )
-        return entry._replace(picture=picture, picture_search=None)
-
-    return list(map(completed, entries))
-
-
-def any_has_a_picture(root: Path, entries: Sequence[Entry]) -> bool:
-    searched = (with_pictures(root, [entry], Memo())[0] for entry in entries if entry.picture_search)
-    return any(entry.picture for entry in chain(entries, searched))
-
-
 def files_signature(root: Path, entries: Sequence[Entry]) -> str | None:
-    """Of all that `read_image_files` would read for entries that have been through `with_pictures`."""
+    """Of all that `read_image_files` would read."""
     paths = [f"{root}/{each.annotation}" for each in entries if each.payload is None]
     paths += [f"{root}/{each.picture}" for each in entries if each.picture]
-    listed = ascii([(*each[:3], each.problems, len(each.payload or b"")) for each in entries]).encode()
-    return signature(paths, b"".join([listed, *(each.context + (each.payload or b"") for each in entries)]))
+    listed = ascii(
+        [(*each[:3], each.problems, each.usual_frame, len(each.payload or b"")) for each in entries]
+    )
+    contents = (each.context + (each.payload or b"") for each in entries)
+    return signature(paths, b"".join([listed.encode(), *contents]))
 
 
 def is_rejected(entry: Entry) -> bool:
@@ -95,8 +82,3 @@ def read_annotation(root: Path, entry: Entry) -> tuple[bytes, tuple[str, str] | 
         return b"", ("unreadable", f"the file cannot be read: {error.strerror}")
     except Rejection as error:
         return b"", (error.kind, error.detail)
-
-
-def _named_picture(root: Path, entry: Entry, content: bytes) -> str | None:
-    search = entry.picture_search
-    return search.find(root, search.folder, entry.annotation, content) if search else None

@@ -1,32 +1,122 @@
-"""From a job's `[data]` table to the list of its images."""
+"""From a job to the list of its images, with all that is decided for the data set as a whole."""
 
 import os
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
+from typing import get_args
 
-from rpnprep.config.inputs import Data
+from rpnprep.config import Job
+from rpnprep.config.inputs import Data, Format
+from rpnprep.datasets.classes import choose_classes
+from rpnprep.datasets.entries import note, unshared, with_notes
 from rpnprep.datasets.formats import load_format
-from rpnprep.datasets.image_files import any_has_a_picture
+from rpnprep.datasets.frame import usual_frame
+from rpnprep.datasets.image_files import files_signature, read_annotation
 from rpnprep.datasets.sample import cached_sample
-from rpnprep.datasets.types import Dataset
-from rpnprep.errors import UsageError
+from rpnprep.datasets.types import Dataset, Entry, Located, NoData
+from rpnprep.errors import Rejection, UsageError
+from rpnprep.support.memo import Memo
+
+PROBED = 64  # annotations that are tried, to see whether they are of a format
 
 
-def open_dataset(data: Data) -> Dataset:
-    """List the images of `data`'s splits, or of the built-in sample if it names no root."""
-    if data.root is None:
-        root = cached_sample(data.format)
-    elif data.root and os.path.exists(os.path.expanduser(data.root)):
-        root = Path(os.path.abspath(os.path.expanduser(data.root)))
-    else:
-        raise UsageError(f"data.root: {data.root!r} does not exist")
-    splits = sorted({name.strip() for name in data.split.split("+")}) if data.split else []
-    try:
-        dataset = load_format(data.format).list_images(root, splits)
-    except OSError as error:
-        raise UsageError(f"{error.filename or root}: {error.strerror}") from None
-    if not dataset.entries:
-        raise UsageError(f"{root}: split {'+'.join(dataset.splits)} has no images")
-    return replace(
-        dataset, is_sample=data.root is None, has_pictures=any_has_a_picture(dataset.root, dataset.entries)
+def locate_dataset(job: Job) -> Located:
+    """The root and splits of the job's data set, or of the built-in sample if it names no root."""
+    with _explained(job):
+        return load_format(job.data.format).locate(_given_root(job.data), _asked_splits(job.data), job)
+
+
+def open_dataset(job: Job, located: Located | None = None, memo: Memo | None = None) -> Dataset:
+    """List the images. `memo` is that of the output, whose place depends on what was `located`."""
+    root, splits, list_images = located or locate_dataset(job)
+    memo = memo or Memo()
+    module = load_format(job.data.format)
+    with _explained(job):
+        entries, classes, notes, unmatched, split_files = list_images(memo)
+        if not entries:
+            cause = unmatched or (notes and f"{notes[0].file}: {notes[0].detail}")
+            raise NoData(f"{root}: split {'+'.join(splits)} has no images" + (f"; {cause}" if cause else ""))
+    _refuse_another_format(job.data, root, entries, memo)
+
+    entries = unshared(entries)
+    is_open = module.STATES_SIZE and job.image.exif == "auto"
+    if is_open and usual_frame(root, entries, module.parse, memo) == "raw":
+        entries = [entry._replace(usual_frame="raw") for entry in entries]
+    if unmatched:
+        notes.append(note("unmatched_pictures", entries[0].annotation, unmatched))
+    return Dataset(
+        format=job.data.format,
+        root=root,
+        splits=splits,
+        entries=with_notes(entries, notes),
+        classes=choose_classes(classes, job.data),
+        has_pictures=any(entry.picture for entry in entries),
+        unmatched=unmatched,
+        split_files=split_files,
+        is_sample=job.data.root is None,
     )
+
+
+def _asked_splits(data: Data) -> tuple[str, ...]:
+    return tuple(sorted({name.strip() for name in data.split.split("+")})) if data.split else ()
+
+
+def _given_root(data: Data) -> Path:
+    if data.root is None:
+        return cached_sample(data.format)
+    if data.root and os.path.exists(os.path.expanduser(data.root)):
+        return Path(os.path.abspath(os.path.expanduser(data.root)))
+    raise UsageError(f"data.root: {data.root!r} does not exist")
+
+
+@contextmanager
+def _explained(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"{error.filename or job.data.root}: {error.strerror}") from None
+    except NoData as error:
+        other = _other_format(job.data)
+        raise UsageError(f"{error}. {other}" if other else str(error)) from None
+
+
+def _refuse_another_format(data: Data, root: Path, entries: list[Entry], memo: Memo) -> None:
+    """KITTI and YOLO have the same folders, so that only the rows tell them apart."""
+    signed = files_signature(root, entries[:PROBED])
+    parses = memo.get("parses", signed, lambda: _parses(data.format, root, entries))
+    if parses is False and (other := _other_format(data)):
+        raise UsageError(f"the annotations in {root} are not {data.format.upper()}. {other}")
+
+
+def _other_format(data: Data) -> str:
+    """A sentence that names the formats which do read the data, if any does."""
+    readable = [format for format in get_args(Format) if format != data.format and _reads(format, data)]
+    if not readable:
+        return ""
+    names = " and ".join(format.upper() for format in readable)
+    return f"It holds {names} data: run the job `{readable[0]}`, or set data.format"
+
+
+def _reads(format: Format, data: Data) -> bool:
+    # With a class list of its own, a job needs no file of names and collects none.
+    job = Job(data=Data(format=format, root=data.root, classes=("object",), long_rows="box"))
+    for splits in dict.fromkeys([(), _asked_splits(data)]):
+        with suppress(UsageError, OSError):
+            root, _, list_images = load_format(format).locate(_given_root(data), splits, job)
+            return bool(_parses(format, root, list_images(Memo()).entries))
+    return False
+
+
+def _parses(format: Format, root: Path, entries: list[Entry]) -> bool | None:
+    """Whether one of the first annotations is of this format. None if they are all empty."""
+    verdict = None
+    for entry in islice(entries, PROBED):
+        if (content := read_annotation(root, entry)[0]).strip():
+            try:
+                load_format(format).parse(content, entry.context)
+                return True
+            except Rejection:
+                verdict = False
+    return verdict

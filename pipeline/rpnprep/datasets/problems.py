@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple, get_args
 
 Action = Literal["rejection", "repair", "note"]  # gravest first
+Finding = tuple[str, Action, str]  # a problem's kind, action and detail
 
 
 class Problem(NamedTuple):

@@ -1,32 +1,23 @@
 """The types that every data format is read into."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from rpnprep.config.inputs import Format
-from rpnprep.datasets.problems import Problem
+from rpnprep.datasets.problems import Finding, Problem
+from rpnprep.errors import UsageError
+from rpnprep.presets.geometry import Flaw
+from rpnprep.support.memo import Memo
 
 Box = tuple[float, float, float, float]
-FindPicture = Callable[[Path, str, str, bytes], str | None]  # root, picture folder, annotation, its content
-HasOnly = Callable[[bytes, Container[str]], bool]  # a quick proof that a file has no class name but these
+ExifFrame = Literal["displayed", "raw"]
+LARGEST_FRACTION = 1.5  # augmentation and rounding leave fractions of a side a little over 1
 
 
-class PictureSearch(NamedTuple):
-    """How to find the picture that an annotation file names."""
-
-    folder: str
-    find: FindPicture
-
-
-class ClassSearch(NamedTuple):
-    """How to collect the class names of a data set that has no list of them."""
-
-    folders: tuple[str, ...]  # the annotation folders of every split
-    suffix: str
-    usual_classes: tuple[str, ...]  # the list, if it has every name that is found
-    has_only: HasOnly | None
+class NoData(UsageError):
+    """The root holds nothing of the job's format."""
 
 
 class Entry(NamedTuple):
@@ -37,24 +28,49 @@ class Entry(NamedTuple):
     picture: str | None  # likewise; None if none was found
     payload: bytes | None = None  # this image's part of an annotation file that holds many
     problems: tuple[Problem, ...] = ()  # found while listing, such as an id given twice
-    picture_search: PictureSearch | None = None  # if only its annotation can say which picture it has
     context: bytes = b""  # what the data set says about all its annotation files, such as YOLO's names
+    usual_frame: ExifFrame = "displayed"  # in which the data set's rotated photos were labelled
+
+
+class Classes(NamedTuple):
+    """A class's number is its place in `names`, from 1."""
+
+    names: tuple[str, ...]
+    source: str  # where they come from, in words
+    ids: tuple[str | None, ...] = ()  # what the data set calls each, if it numbers its classes
+
+
+class Listing(NamedTuple):
+    """What a format finds in the chosen splits."""
+
+    entries: list[Entry]  # sorted by image_id, each id once
+    classes: Classes  # the data set's own
+    notes: list[Problem]  # about the data set, and about files that make no image
+    unmatched: str = ""  # if there are pictures and none is an image's: an example of each
+    split_files: tuple[str, ...] = ()  # the text files that list the splits' ids, where there are any
+
+
+class Located(NamedTuple):
+    """A data set that has been found, and not yet read."""
+
+    root: Path
+    splits: tuple[str, ...]
+    list_images: Callable[[Memo], Listing]
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """The images of the chosen splits."""
+    """The images of the chosen splits, with all that is decided for them as a whole."""
 
     format: Format
     root: Path
     splits: tuple[str, ...]
     entries: list[Entry]  # sorted by image_id, each id once
-    classes: tuple[str, ...] | None = None  # the data set's own list, where the format has one
-    class_search: ClassSearch | None = None  # where the names are found otherwise
-    has_pictures: bool = False
-    is_sample: bool = False
-    category_ids: tuple[str, ...] = ()  # what the data set calls each of `classes`
-    split_files: tuple[str, ...] = ()  # the text files that list the splits' ids, where there are any
+    classes: Classes
+    has_pictures: bool
+    unmatched: str  # these two as in Listing
+    split_files: tuple[str, ...]
+    is_sample: bool
 
 
 class Label(NamedTuple):
@@ -66,6 +82,7 @@ class Label(NamedTuple):
     id: str | None = None  # these three only where the format has them
     category_id: str | None = None
     area: float | None = None
+    flaws: Sequence[Flaw] = ()  # that only its format can have
 
 
 class Origin(NamedTuple):
@@ -82,6 +99,7 @@ class Annotation(NamedTuple):
     size: tuple[float, float] | None  # width, height; 0 where blank; None if the format has no size
     labels: list[Label]
     units: Literal["pixel_numbers", "pixels", "fractions"]  # VOC's inclusive corners; continuous; of a side
+    findings: Sequence[Finding] = ()  # the parser's own repairs
 
 
 class AnnotatedImage(NamedTuple):
@@ -98,3 +116,5 @@ class AnnotatedImage(NamedTuple):
     kinds: list[int]
     origins: list[Origin]
     picture_size: tuple[int, int] | None  # width and height of the stored pixels, if they could be read
+    unclipped: Sequence[Box] = ()  # `boxes` before they were clipped to the image
+    is_deep: bool = False  # the picture has more than 8 bits a channel

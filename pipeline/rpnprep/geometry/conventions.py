@@ -6,12 +6,18 @@ from rpnprep.config import Job
 from rpnprep.support.arrays import Array
 
 
-def framework_boxes(boxes: Array, job: Job) -> Array:
-    """(G, 4) continuous boxes -> the preset's pixel convention."""
-    boxes = boxes.copy()
-    if job.data.format == "voc" and job.boxes.voc != "exact":
-        boxes += np.array([0, 0, -1, -1]) + job.data.origin  # the numbers in the file
-        return boxes if job.boxes.voc == "as_written" else np.trunc(boxes) - job.data.origin
+def framework_boxes(boxes: Array, sizes: Array, job: Job) -> Array:
+    """(G, 4) continuous boxes, not yet clipped -> the preset's pixel convention, inside the image.
+
+    sizes: (G, 2) the height and width of each box's image.
+    """
+    rule = getattr(job.boxes, job.data.format, "exact")  # a format's rule is the setting of its name
+    if rule in ("as_written", "minus_one"):
+        boxes = boxes + job.data.origin - np.array([0, 0, 1, 1]) * job.data.inclusive  # the file's numbers
+        if rule == "minus_one":
+            boxes = np.trunc(boxes) - job.data.origin
+        return boxes.clip(0, np.tile(sizes[:, ::-1], 2) - job.boxes.inclusive)
+    boxes = boxes.clip(0, np.tile(sizes[:, ::-1], 2))
     if job.boxes.inclusive:
         boxes[:, 2:] = np.maximum(boxes[:, 2:] - 1, boxes[:, :2])
-    return boxes
+    return np.trunc(boxes) if rule == "truncated" else boxes

@@ -77,17 +77,18 @@ def make_variants(records: Sequence[AnnotatedImage], job: Job) -> tuple[Variants
     listed = ragged.offsets_of([len(each.boxes) for each in records])
     source, offsets = ragged.take(listed, record)
     row = ragged.owners(offsets)
-    original = np.array(list(chain.from_iterable(each.boxes for each in records)), float).reshape(-1, 4)
+    original = np.array(list(chain.from_iterable(each.unclipped or each.boxes for each in records)), float)
+    original = original.reshape(-1, 4)[source]
     classes = np.fromiter(chain.from_iterable(each.classes for each in records), np.int32)[source]
     kinds = np.fromiter(chain.from_iterable(each.kinds for each in records), np.int32)[source]
     offset = int(job.boxes.inclusive)
-    boxes = framework_boxes(original, job)[source]
+    boxes = framework_boxes(original, size[row], job)
     boxes = place_boxes(boxes, size[row], resized[row], scale[row], flipped[row], job.image, offset)
 
     is_object, is_dontcare = roles(kinds, job.boxes)
     # A box that is empty in one variant leaves them all, so that objects have the same numbers in each.
     flat = (boxes[:, 2:] - boxes[:, :2] + offset <= 0).any(axis=1)
-    slight = (original[:, 2:] - original[:, :2] < job.boxes.min_side - 1e-9).any(axis=1)[source]
+    slight = (original[:, 2:] - original[:, :2] < job.boxes.min_side - 1e-9).any(axis=1)
     empty = np.unique(source[(is_object | is_dontcare) & (flat | slight)])
     ground_truth, gt = select_ground_truth(boxes, kinds, offsets, job.boxes, usable=~np.isin(source, empty))
     variants = Variants(

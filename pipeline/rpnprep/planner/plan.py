@@ -11,8 +11,8 @@ from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 from rpnprep.config import Job
-from rpnprep.datasets import Dataset, Entry, open_dataset, resolve_classes
-from rpnprep.datasets.classes import category_ids
+from rpnprep.datasets import Dataset, Entry, locate_dataset, open_dataset
+from rpnprep.datasets.picture_search import named_folder
 from rpnprep.errors import UsageError
 from rpnprep.ops.base_anchors import base_anchors
 from rpnprep.planner import classes, forecast, guards, layout
@@ -68,11 +68,11 @@ class _Foreseen(NamedTuple):
     rpn_rows: int
 
 
-def output_location(job: Job, dataset: Dataset) -> Location:
+def output_location(job: Job, identity: Identity) -> Location:
     if job.output.dir:
         return Location(job.output.dir)
-    data = "sample" if dataset.is_sample else "+".join(dataset.splits)
-    name = "-".join([dataset.format, data] + ([] if job.preset == "tffrcnn" else [job.preset]))
+    data = "sample" if identity.is_sample else "+".join(identity.splits)
+    name = "-".join([identity.format, data] + ([] if job.preset == "tffrcnn" else [job.preset]))
     return Location(os.path.join("out", re.sub(r"[^\w+.-]", "_", name)))
 
 
@@ -92,15 +92,17 @@ def make_plan(
     named: the dotted keys of the settings that the user gave. By default, all.
     """
     anchors = [level.tolist() for level in base_anchors(job.anchors, job.boxes.inclusive)]
-    dataset = open_dataset(job.data)
-    location = output_location(job, dataset)
-    identity = Identity(dataset.format, dataset.splits, job.preset, dataset.is_sample)
+    located = locate_dataset(job)
+    identity = Identity(job.data.format, located.splits, job.preset, is_sample=job.data.root is None)
+    location = output_location(job, identity)
     seen = location.read(MANIFEST) if location.is_folder() else None
     stored = guards.claim(location, identity, replace)
     memo = Memo(location.read(memo_file(None)) if stored else None)
+    dataset = open_dataset(job, located, memo)
+    del located  # it holds the listing of every folder
     rpn = resolve_rpn(job, dataset, memo)
     stages = stages_of(has_rpn=rpn.source is not None)
-    resolved = ResolvedJob(job, dataset.root, resolve_classes(dataset, job.data, memo), rpn.source, "cpu")
+    resolved = ResolvedJob(job, dataset.root, dataset.classes.names, rpn.source, "cpu")
     if stored and not replace and job.data.classes is None:
         classes.check_numbers_hold(stored.classes, resolved.classes)
     if stored and chosen is not None and len(stored.stages) > len(stages):
@@ -137,7 +139,7 @@ def make_plan(
         rpn=rpn.source.name if rpn.source else None,
         rpn_dependencies=dict(resolved.model.dependencies) if resolved.model else {},
         classes=resolved.classes,
-        category_ids=category_ids(dataset, resolved.classes),
+        category_ids=dataset.classes.ids or (None,) * len(resolved.classes),
         base_anchors=anchors,
         stages=stages,
         shards=[Shard(state.number, state.first, 0, state.generation) for state in shards],
@@ -253,6 +255,7 @@ def _stored_config(resolved: ResolvedJob) -> dict[str, Any]:
     """The job with absolute paths, and without the place and cluster, whose addresses may hold secrets."""
     config = resolved.job.model_dump(mode="json", exclude={"run": True, "output": {"dir"}})
     config["rpn"]["folder"] = resolved.model.model.folder if resolved.model else None
+    config["data"]["pictures"] = named_folder(resolved.root, resolved.job.data.pictures)
     for section, key in ("data", "root"), ("rpn", "source"), ("rpn", "checkpoint"), ("rpn", "backbone_dir"):
         path = os.path.expanduser(config[section][key] or "")
         if os.path.exists(path) and path.lower() not in ("none", "builtin"):

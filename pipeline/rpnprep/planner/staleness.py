@@ -24,7 +24,7 @@ from typing import Any
 from typing_extensions import Self
 
 from rpnprep.datasets import Entry, read_image_files
-from rpnprep.datasets.image_files import files_signature, with_pictures
+from rpnprep.datasets.image_files import files_signature
 from rpnprep.geometry.variants import VariantKey
 from rpnprep.rpn.inputs import RpnInputs
 from rpnprep.stages import fingerprints
@@ -111,7 +111,6 @@ class Inspector:
         """Inputs are read only where a stored file could still be current."""
         root, job, source = self._resolved.root, self._resolved.job, self._resolved.source
         memo = Memo(self._location.read(memo_file(shard.number)))
-        entries = with_pictures(root, entries, memo)
 
         @cache
         def annotations() -> str:

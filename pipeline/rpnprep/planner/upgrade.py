@@ -41,9 +41,7 @@ def digests_of_old_rows(
             "RPN": resolved.model.format_1_identity if resolved.model else source.identity,
             fingerprints.ANNOTATIONS: images.stamp.fingerprint[fingerprints.ANNOTATIONS],
         }
-        if differences(images.stamp.fingerprint, facts) or differences(
-            proposals.stamp.fingerprint, made_from
-        ):
+        if _differs(images.stamp.fingerprint, facts) or _differs(proposals.stamp.fingerprint, made_from):
             return {}
         table = images.read()
         columns = from_table(table)
@@ -73,6 +71,12 @@ def old_rows(location: Location, state: ShardState) -> dict[VariantKey, Proposal
             }
             return dict(rows_of(to_table("proposals", from_table(table) | digests), ""))
     return {}
+
+
+def _differs(stored: fingerprints.Fingerprint, wanted: fingerprints.Fingerprint) -> bool:
+    """Newer settings, and how annotations are read today, do not bear on the stored rows' own sizes."""
+    algorithms = {"algorithm": [stored["algorithm"][0], *wanted["algorithm"][1:]]}
+    return bool(differences(stored, {key: wanted[key] for key in wanted if key in stored} | algorithms))
 
 
 def _entries_then(

@@ -1,4 +1,4 @@
-"""Settings that place images, boxes and anchors. The defaults are the `tffrcnn` preset."""
+"""Settings that place images, boxes and anchors. The `tffrcnn` preset changes only `boxes.coco`."""
 
 from typing import Annotated, Literal
 
@@ -11,6 +11,7 @@ from rpnprep.support.limits import MAX_RESIZED_SIDE
 
 Side = Annotated[int, Field(gt=0, le=MAX_RESIZED_SIDE)]
 Dtype = Literal["float32", "float64"]
+Flaw = Literal["inverted", "outside", "zero_area", "bad_polygon"]
 LevelShapes = Annotated[tuple[tuple[Positive, Positive], ...], Field(min_length=1, max_length=256)]
 
 
@@ -22,7 +23,7 @@ class ImageSettings(Section):
     flip: bool = True
     """Also store each image mirrored left to right."""
     exif: Literal["auto", "displayed", "raw"] = "auto"
-    """The frame of a rotated photo's boxes. `auto` is `displayed` unless only `raw` fits the size."""
+    """The frame of a rotated photo's boxes. `auto` goes by the annotated sizes of the data set."""
     scale_rule: Literal["rounded_cap", "smaller_ratio", "two_steps"] = "rounded_cap"
     """Cap if the rounded long side is over; take the smaller ratio; or scale, then shrink."""
     rounding: Literal["half_even", "half_up", "floor"] = "half_even"
@@ -64,6 +65,14 @@ class BoxSettings(Section):
     """Whether x2 and y2 are the last pixel inside, so that a width is x2 - x1 + 1."""
     voc: Literal["exact", "as_written", "minus_one"] = "exact"
     """VOC boxes cover exactly their pixels, are taken as written, or are truncated and all less 1."""
+    coco: Literal["exact", "truncated"] = "exact"
+    """COCO boxes keep their fractions, or their inclusive corners are truncated to whole pixels."""
+    drop: Annotated[tuple[Flaw, ...], OneOrMany] = ()
+    """Flawed objects to drop, as a repair: `inverted`, `outside`, COCO's `zero_area` and `bad_polygon`."""
+    class_order: Literal["id", "file"] = "id"
+    """COCO categories are numbered in the order of their ids, or in that of the file."""
+    placeholder_classes: Literal["drop", "keep"] = "drop"
+    """An unused background or parent category, or one named `dontcare`, takes no class number, or one."""
     iou_dtype: Dtype = "float64"
     """The precision of the IoU that labels anchors and RoIs."""
     center: Literal["corner_plus_half", "midpoint"] = "corner_plus_half"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import SupportsIndex
 
 from rpnprep.config import Job
-from rpnprep.datasets import Dataset, open_dataset
+from rpnprep.datasets import Dataset, locate_dataset, open_dataset
 from rpnprep.datasets.problems import Problem
 from rpnprep.errors import UsageError
 from rpnprep.ops import Rules
@@ -50,7 +50,8 @@ class Reader:
         self._problem_files = {name for name in manifest.files if name.startswith("problems/")}
         self._starts = [0, *accumulate(shard.rows for shard in manifest.shards)]
         self._rows = Rows(place, manifest)
-        self._data = self.job.data.model_copy(update={"root": os.fspath(data_root)} if data_root else {})
+        data = self.job.data.model_copy(update={"root": os.fspath(data_root)} if data_root else {})
+        self._job_now = self.job.model_copy(update={"data": data})
         self.data_root = (
             self._moved_root(Path(data_root).expanduser()) if data_root else Path(manifest.data_root)
         )
@@ -100,7 +101,7 @@ class Reader:
 
     def dataset(self) -> Dataset:
         """The data set as it is listed now."""
-        return open_dataset(self._data)
+        return open_dataset(self._job_now)
 
     def _moved_root(self, given: Path) -> Path:
         """What the stored pictures' names start from. `given` may also be a devkit, a JSON or a YAML file."""
@@ -110,7 +111,7 @@ class Reader:
         first = shard and self._rows.row("images", shard.number, 0)["file"]
         if not (first and (given / first).exists()):
             with suppress(UsageError):  # the pictures may have been copied without their annotations
-                return self.dataset().root
+                return locate_dataset(self._job_now).root
         return given
 
     def _at(self, position: int, epoch: int) -> Record:

@@ -19,7 +19,7 @@ NOT_LISTED = "the proposal file does not list the image"
 
 
 class RpnInputs:
-    """One shard's maps, pictures or boxes. `entries` have been through `with_pictures`."""
+    """One shard's maps, pictures or boxes."""
 
     def __init__(self, source: Source, entries: Iterable[Entry], memo: Memo) -> None:
         self.source = source

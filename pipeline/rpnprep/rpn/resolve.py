@@ -42,13 +42,14 @@ def resolve_rpn(job: Job, dataset: Dataset, memo: Memo | None = None) -> Resolve
         return ResolvedRpn(_folder(_absolute(name), job, dataset))
     model = _named(name, job)
     if not dataset.has_pictures:
-        raise UsageError(f"the RPN {name} needs pictures, and {dataset.root} has none of this split's")
+        cause = dataset.unmatched or f"{dataset.root} has none of this split's"
+        raise UsageError(f"the RPN {name} needs pictures, and {cause}")
     return ResolvedRpn(ModelSource.of(model, job, dataset.root))
 
 
 def _default(job: Job, dataset: Dataset) -> ResolvedRpn:
     if not dataset.has_pictures:
-        return ResolvedRpn(None, "the data set has no pictures for an RPN to run on")
+        return ResolvedRpn(None, dataset.unmatched or "the data set has no pictures for an RPN to run on")
     name, path = (
         ("the sample's tiny model", fitted.SAMPLE) if dataset.is_sample else ("builtin", fitted.BUILTIN)
     )

@@ -23,6 +23,7 @@ ANNOTATIONS, RPN_INPUTS, CLASSES = "annotations", "maps or pictures", "class lis
 GROUND_TRUTH_SETTINGS = (
     *("data.format", "data.origin", "data.trust_size", "boxes.voc", "boxes.iou_dtype", "boxes.min_side"),
     *("boxes.difficult", "boxes.crowd", "boxes.dontcare"),
+    *("data.inclusive", "data.long_rows", "boxes.coco", "boxes.drop"),
     *("image.box_scale", "image.box_dtype", "image.flip_first", "image.clip_boxes"),
 )
 # These decide a variant's orientation, flip and sizes, which a row's digest holds in their place.
@@ -36,9 +37,13 @@ EXEMPT = {
     "anchor_targets.padding": "stored rows are for a batch of one image, which has no such padding",
     "image.resample": "it is part of the identity of a model that is fed that way",
     "rpn.preprocessing": "what counts is the channels, mean and std that result",
-    "data.classes": "the class list that results is in every fingerprint",
     **dict.fromkeys(
-        ("data.root", *(f"rpn.{name}" for name in PLACES)), "what counts is the content found there"
+        ("data.classes", "boxes.class_order", "boxes.placeholder_classes"),
+        "the class list that results is in every fingerprint",
+    ),
+    **dict.fromkeys(
+        ("data.root", "data.pictures", *(f"rpn.{name}" for name in PLACES)),
+        "what counts is the content found there",
     ),
     **dict.fromkeys(("data.accept", "output.dir", "output.shard_size"), "it changes no row"),
     **dict.fromkeys(("run.device", "run.workers", "run.address"), "it says only where rows are computed"),

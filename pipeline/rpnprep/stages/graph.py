@@ -19,8 +19,8 @@ class Stage(NamedTuple):
 STAGES = {
     "images": Stage(
         needs=(),
-        settings=("data.format", "data.origin", "data.trust_size", "image", "boxes", "anchors"),
-        algorithm=1,
+        settings=("data", "image", "boxes", "anchors"),
+        algorithm=2,
         seconds=1e-4,
         unused=("boxes.iou_dtype", "boxes.center", "boxes.dontcare_threshold"),
         stores_classes=True,

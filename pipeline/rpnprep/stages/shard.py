@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rpnprep.datasets import Entry, read_image_files
-from rpnprep.datasets.image_files import files_signature, with_pictures
+from rpnprep.datasets.image_files import files_signature
 from rpnprep.datasets.problems import Problem
 from rpnprep.errors import RpnprepError
 from rpnprep.geometry.variants import VariantKey, Variants
@@ -78,7 +78,7 @@ class _Shard:
         self._rules = Rules(resolved.job)
         self._history = history
         self._proposals = history.proposals
-        self._entries = with_pictures(resolved.root, entries, history.memo)
+        self._entries = entries
 
         signed = files_signature(resolved.root, self._entries)
         files = [read_image_files(resolved.root, entry) for entry in self._entries]

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 
 from rpnprep.config import Job, make_job
-from rpnprep.datasets import AnnotatedImage, Dataset, Entry, read_image_files, resolve_classes
-from rpnprep.datasets.image_files import with_pictures
+from rpnprep.datasets import AnnotatedImage, Dataset, Entry, read_image_files
 from rpnprep.datasets.problems import Problem
 from rpnprep.errors import UsageError
 from rpnprep.ops.ground_truth import ORDINARY
@@ -20,7 +19,6 @@ from rpnprep.rpn.models.description import STRIDES, Description
 from rpnprep.rpn.resolve import resolve_rpn
 from rpnprep.stages.resolved_job import ResolvedJob
 from rpnprep.stages.shard import compute_shard
-from rpnprep.support.memo import Memo
 from rpnprep.training.anchors import ANCHORS_PER_CELL, describe
 from rpnprep.training.export import read_head, write_fitted
 from rpnprep.training.loop import train
@@ -66,8 +64,8 @@ class Fitting(NamedTuple):
 
 
 def fit(job: Job, dataset: Dataset, recipe: Recipe, path: Path, on_progress: OnProgress) -> Fitting:
-    resolved = ResolvedJob(job, dataset.root, resolve_classes(dataset, job.data), None, "cpu")
-    entries = with_pictures(dataset.root, shuffled(dataset.entries, job.seed)[:MOST_IMAGES], Memo())
+    resolved = ResolvedJob(job, dataset.root, dataset.classes.names, None, "cpu")
+    entries = shuffled(dataset.entries, job.seed)[:MOST_IMAGES]
     variants, problems = resolved.variants(read_image_files(dataset.root, entry) for entry in entries)
     images = [image for image in variants.records if image.file]
     with_objects = [image.image_id for image in images if ORDINARY in image.kinds]

@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 from rpnprep.config import Job
-from rpnprep.datasets import Dataset, Entry, resolve_classes
+from rpnprep.datasets import Dataset, Entry
 from rpnprep.datasets.problems import ProblemGroup, ProblemTally
 from rpnprep.errors import UsageError
 from rpnprep.support.arrays import Array
@@ -66,7 +66,7 @@ def tune_anchors(job: Job, dataset: Dataset, target: float = 0.5) -> Tuning:
     if shapes > MAX_SHAPES:
         raise UsageError(f"the job has {shapes:,} anchor shapes, and tuning takes at most {MAX_SHAPES}")
     entries = shuffled(dataset.entries, job.seed)[:MAX_IMAGES]
-    everything, problems = read_objects(job, dataset, entries, resolve_classes(dataset, job.data))
+    everything, problems = read_objects(job, dataset, entries, dataset.classes.names)
     with_objects = np.unique(everything.image)
     if len(with_objects) < HOLD_OUT_EVERY:
         raise UsageError(

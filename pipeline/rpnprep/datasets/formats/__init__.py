@@ -1,17 +1,24 @@
-"""One module per format. Each is imported on first use, and its parsing library with it."""
+"""One module per format. Each is imported on first use, and its parsing library with it.
+
+VOC and KITTI keep a file per image, and share `layout.py`, which finds those files, and `pairing.py`, which
+gives them their pictures. The modules named `coco_*` and `yolo_*` are parts of those formats.
+"""
 
 import importlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol, cast
 
+from rpnprep.config import Job
 from rpnprep.config.inputs import Format
-from rpnprep.datasets.types import Annotation, Dataset
+from rpnprep.datasets.types import Annotation, Located
 
 
 class FormatModule(Protocol):
-    def list_images(self, root: Path, splits: Sequence[str]) -> Dataset:
-        """The images of `splits`, or of the usual training split if there are none. Raises UsageError."""
+    STATES_SIZE: bool  # an annotation gives its image's size, and so needs no picture
+
+    def locate(self, root: Path, splits: Sequence[str], job: Job) -> Located:
+        """Find `splits`, or the usual training split if there are none. Raises NoData or UsageError."""
 
     def parse(self, content: bytes, context: bytes) -> Annotation:
         """One image's annotation, from its file or payload and its entry's context. Raises Rejection."""

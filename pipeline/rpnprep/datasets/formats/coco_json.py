@@ -2,12 +2,14 @@
 
 import codecs
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from rpnprep.datasets.filesystem import read_bytes
+from rpnprep.datasets.types import NoData
 from rpnprep.errors import Rejection, UsageError
 from rpnprep.support.limits import MAX_COCO_BYTES
 
@@ -18,6 +20,8 @@ Loose = Scalar | list[Any] | dict[str, Any]
 
 # Python's json module writes these words, which JSON does not have.
 NOT_FINITE = re.compile(rb"(?<=[\[,: \t\n])(NaN|-?Infinity)(?=\s*[,\]}])")
+POLYGONS = re.compile(rb"\[\s*\[")
+POLYGON = re.compile(rb"\[[^\[\]]*\]")
 
 
 class ImageEntry(msgspec.Struct, gc=False):
@@ -25,6 +29,7 @@ class ImageEntry(msgspec.Struct, gc=False):
     file_name: str | None = None
     width: Loose = None
     height: Loose = None
+    coco_url: Loose = None
 
 
 class Object(msgspec.Struct, gc=False):
@@ -34,11 +39,28 @@ class Object(msgspec.Struct, gc=False):
     iscrowd: Loose = 0.0
     id: int | Loose = None
     area: Loose = None
+    ignore: Loose = 0.0
+
+    def has_bad_polygon(self) -> bool:
+        return False
+
+
+class OutlinedObject(Object, gc=False):
+    segmentation: msgspec.Raw = msgspec.Raw()
+
+    def has_bad_polygon(self) -> bool:
+        """Whether it has polygons, and none of them is three or more whole points. Their text tells."""
+        text = bytes(self.segmentation)
+        if not POLYGONS.match(text):
+            return False
+        commas = (polygon.count(b",") for polygon in POLYGON.findall(text))
+        return not any(count >= 5 and count % 2 for count in commas)
 
 
 class Category(msgspec.Struct):
     id: Id
     name: str | int
+    supercategory: Loose = None
 
 
 class Categories(msgspec.Struct):
@@ -47,13 +69,24 @@ class Categories(msgspec.Struct):
 
 class Document(Categories):
     images: list[ImageEntry]
-    annotations: list[Object]
+    annotations: Sequence[Object]
 
 
-Shape = TypeVar("Shape", bound=Categories)
+class OutlinedDocument(Document):
+    annotations: Sequence[OutlinedObject]
+
+
+class _Keys(msgspec.Struct):
+    images: msgspec.Raw
+    annotations: msgspec.Raw
+    categories: msgspec.Raw
+
+
+Shape = TypeVar("Shape", bound=msgspec.Struct)
 
 
 def load(path: Path, shape: type[Shape]) -> Shape:
+    """Raises NoData for JSON of another kind, and UsageError for what is not JSON."""
     try:
         content = read_bytes(path, MAX_COCO_BYTES).removeprefix(codecs.BOM_UTF8)
         try:
@@ -63,13 +96,22 @@ def load(path: Path, shape: type[Shape]) -> Shape:
                 raise
             return msgspec.json.decode(NOT_FINITE.sub(rb'"\1"', content), type=shape)
     except msgspec.ValidationError as error:
-        raise UsageError(f"{path}: not COCO detection data: {error}") from None
+        raise NoData(f"{path}: not COCO detection data: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"{path}: not readable as UTF-8 JSON: {error}") from None
     except RecursionError:
         raise UsageError(f"{path}: the JSON is nested too deeply") from None
     except Rejection as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+def is_other_json(path: Path) -> bool:
+    """Whether it is surely no COCO detection file."""
+    try:
+        load(path, _Keys)
+    except UsageError as error:
+        return isinstance(error, NoData)
+    return False
 
 
 def id_text(value: Id | None) -> str:

@@ -1,29 +1,36 @@
 """KITTI object labels: a text file per image, a line per object, with boxes in continuous pixels."""
 
-from functools import partial
-
-from rpnprep.datasets.formats.file_per_image import Layout, list_folders
+from rpnprep.datasets.formats.by_name import NamingLayout
 from rpnprep.datasets.formats.values import number, rows
+from rpnprep.datasets.picture_search import PICTURE_FOLDERS
 from rpnprep.datasets.types import Annotation, Label
 from rpnprep.errors import Rejection
 from rpnprep.ops.ground_truth import ORDINARY
 
-LAYOUT = Layout(
-    format="kitti",
-    suffix=".txt",
-    wrapper="object",
-    annotations=("training/label_2", "label_2", "labels"),
-    pictures=("training/image_2", "image_2", "images"),
-    split_lists=("ImageSets", "training/ImageSets"),
-)
-list_images = partial(list_folders, LAYOUT)
-
+STATES_SIZE = False
 COLUMNS = ("truncated", "occluded", "alpha", "left", "top", "right", "bottom")
 LENGTHS = (7, 14, 15)  # numbers on a line: those above; with the 3-D box; and with a score
 
 
 def parse(content: bytes, context: bytes) -> Annotation:
     return Annotation(None, [_label(*row) for row in rows(content)], "pixels")
+
+
+class _Layout(NamingLayout):
+    title = "KITTI"
+    suffix = ".txt"
+    wrapper = "object"
+    annotations = "training/label_2", "label_2", "labels"
+    pictures = "training/image_2", "image_2", *PICTURE_FOLDERS
+    split_lists = "ImageSets", "training/ImageSets"
+    parse = staticmethod(parse)
+
+    def has_labels(self, annotations: str, split: str) -> bool:
+        """The official test images have no labels, and their ids are also those of training images."""
+        return not (split == "test" and annotations.lower().startswith("training/"))
+
+
+locate = _Layout().locate
 
 
 def _label(where: str, fields: list[str]) -> Label:

@@ -1,23 +1,22 @@
 """PASCAL VOC: an XML file per image, with boxes as inclusive pixel numbers."""
 
-import os
 import re
-from collections.abc import Container, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Container, Iterator
 from typing import Any
 
 from lxml import etree
 
-from rpnprep.datasets.filesystem import PICTURE_SUFFIXES, join
-from rpnprep.datasets.formats.file_per_image import Layout, list_folders
+from rpnprep.datasets.formats.by_name import NamingLayout
 from rpnprep.datasets.formats.values import check_count, flag, number, side
-from rpnprep.datasets.types import Annotation, Dataset, Label
+from rpnprep.datasets.picture_search import PICTURE_FOLDERS
+from rpnprep.datasets.types import Annotation, Label
 from rpnprep.errors import Rejection
 from rpnprep.ops.ground_truth import DIFFICULT, ORDINARY
 from rpnprep.support.limits import MAX_OBJECTS
 
 Element = Any  # lxml ships no types
 
+STATES_SIZE = True
 VOC_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
     *("dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
@@ -30,21 +29,6 @@ PARSER = etree.XMLParser(
 COUNT_BOXES = etree.XPath("count(*/*[translate(name(), 'BNDOX', 'bndox') = 'bndbox'])")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 LEADING_NAME = re.compile(rb"<object>\s*<name>([ -%'-;=-~]+)</name>")  # printable ASCII without & and <
-
-
-def list_images(root: Path, splits: Sequence[str]) -> Dataset:
-    layout = Layout(
-        format="voc",
-        suffix=".xml",
-        wrapper="VOCdevkit",
-        annotations=("Annotations/xmls", "Annotations", "xmls"),
-        pictures=("JPEGImages", "images", "PNGImages", "imgs"),
-        split_lists=("ImageSets/Main", "ImageSets"),
-        usual_classes=VOC_CLASSES,
-        has_only=has_only,
-        find_picture=find_picture,
-    )
-    return list_folders(layout, root, splits)
 
 
 def parse(content: bytes, context: bytes) -> Annotation:
@@ -65,36 +49,43 @@ def parse(content: bytes, context: bytes) -> Annotation:
     return Annotation(size, labels, "pixel_numbers")
 
 
-def find_picture(root: Path, folder: str, annotation: str, content: bytes) -> str | None:
-    """The picture that <filename> or <path> names, for a file whose own stem no picture has."""
-    try:
-        fields = {child.tag.lower(): child.text for child in _document(content)}
-    except Rejection:
-        return None
-    for path in filter(None, (fields.get("filename"), fields.get("path"))):
-        name = re.split(r"[/\\]", path.strip())[-1]  # the folders are those of the annotator's machine
-        stem, suffix = os.path.splitext(name)
-        if suffix.lower() not in PICTURE_SUFFIXES:
-            stem = name
-            suffix = ""
-        # A copied file keeps its source's <filename>, and that picture is not this image.
-        if os.path.exists(f"{root}/{os.path.dirname(annotation)}/{stem}.xml"):
-            continue
-        for ending in (suffix, *PICTURE_SUFFIXES, *map(str.upper, PICTURE_SUFFIXES)):
-            picture = join(folder, stem + ending)
-            if os.path.isfile(f"{root}/{picture}"):
-                return picture
-    return None
+class _Layout(NamingLayout):
+    title = "VOC"
+    suffix = ".xml"
+    states_size = STATES_SIZE
+    wrapper = "VOCdevkit"
+    annotations = "Annotations/xmls", "Annotations", "xmls", "labels"
+    pictures = "JPEGImages", *PICTURE_FOLDERS
+    split_lists = "ImageSets/Main", "ImageSets"
+    usual_classes = VOC_CLASSES
+    parse = staticmethod(parse)
+
+    def prefix(self, folder: str) -> str:
+        """2007 for VOC2007."""
+        return re.sub(r"(?i)^voc(?=\d{4}$)", "", folder)
+
+    def spelled_out(self, split: str) -> str:
+        """`07` is 2007's trainval."""
+        return f"20{split[-2:]}_trainval" if re.fullmatch(r"(20)?\d\d", split) else split
+
+    def named_pictures(self, content: bytes) -> list[str]:
+        try:
+            fields = {child.tag.lower(): (child.text or "").strip() for child in _document(content)}
+        except Rejection:
+            return []
+        name = fields.get("filename")
+        in_folder = name and fields.get("folder") and f"{fields['folder']}/{name}"
+        return list(filter(None, (name, fields.get("path"), in_folder)))
+
+    def has_only(self, content: bytes, known: Container[str]) -> bool:
+        """This spares nearly every file a parse that takes several times as long."""
+        names = LEADING_NAME.findall(content)
+        if not names or len(names) != content.lower().count(b"<object"):
+            return False
+        return all(name.decode() in known for name in names)
 
 
-def has_only(content: bytes, known: Container[str]) -> bool:
-    """Whether every object's name is surely in `known`. Collecting the classes reads every split's files,
-    and this spares nearly all of them a parse that takes several times as long.
-    """
-    names = LEADING_NAME.findall(content)
-    if not names or len(names) != content.lower().count(b"<object"):
-        return False
-    return all(name.decode() in known for name in names)
+locate = _Layout().locate
 
 
 def _document(content: bytes) -> Element:

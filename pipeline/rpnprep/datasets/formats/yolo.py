@@ -1,61 +1,117 @@
 """YOLO: a text file per picture, with rows of class number, centre and size as fractions of the picture."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from pathlib import Path
+from statistics import median
 
 import msgspec
 
-from rpnprep.datasets.formats.splits import EVERYTHING, choose_splits, merge
+from rpnprep.config import Job
+from rpnprep.datasets.categories import Category, number_categories
+from rpnprep.datasets.entries import note
 from rpnprep.datasets.formats.values import number, rows
-from rpnprep.datasets.formats.yolo_files import Folders, find_splits
-from rpnprep.datasets.formats.yolo_names import describe
-from rpnprep.datasets.types import Annotation, Dataset, Label
-from rpnprep.errors import Rejection
+from rpnprep.datasets.formats.yolo_files import Splits, find_splits
+from rpnprep.datasets.formats.yolo_names import Description, describe
+from rpnprep.datasets.formats.yolo_rows import CHOICE, MEANINGS, LongRows, decide
+from rpnprep.datasets.problems import Finding
+from rpnprep.datasets.scan import Contents, scan_files
+from rpnprep.datasets.types import LARGEST_FRACTION, Annotation, Box, Entry, Label, Listing, Located
+from rpnprep.errors import Rejection, UsageError
 from rpnprep.ops.ground_truth import ORDINARY
+from rpnprep.support.memo import Memo
 
-# Augmentation and rounding leave fractions a little over 1, which are clipped. Past this they are pixels.
-LARGEST_FRACTION = 1.5
+STATES_SIZE = False
 
 
-def list_images(root: Path, splits: Sequence[str]) -> Dataset:
-    description = describe(root)
-    root, places = find_splits(root, description)
-    names = choose_splits(root, splits, places, ("train", "train2017", EVERYTHING))
-    folders = Folders(root, msgspec.msgpack.encode((description.names, description.keypoints)))
-    for name in names:
-        for place in places[name]:
-            folders.add(place)
-    classes, numbers = tuple(description.names.values()), tuple(map(str, description.names))
-    return Dataset("yolo", root, names, merge(folders.groups), classes, category_ids=numbers)
+def locate(root: Path, splits: Sequence[str], job: Job) -> Located:
+    description = describe(root, job.data.classes)
+    found = find_splits(root, description, splits, job.data.pictures)
+    return Located(found.root, found.chosen, lambda memo: _list_images(found, description, job, memo))
 
 
 def parse(content: bytes, context: bytes) -> Annotation:
-    names, keypoints = _described(context)
-    labels = [_label(*row, names, keypoints) for row in rows(content)]
-    return Annotation(None, labels, "fractions")
+    names, long_rows = _described(context)
+    labels = []
+    findings: list[Finding] = []
+    seen: dict[tuple[str, Box], str] = {}
+    for position, (where, fields) in enumerate(rows(content), 1):
+        label = _label(where, fields, position, names, long_rows)
+        if (first := seen.setdefault((label.name, label.box), where)) == where:
+            labels.append(label)
+        else:  # as Ultralytics does
+            findings.append(("duplicate_box", "repair", f"{where} repeats {first}; dropped"))
+    return Annotation(None, labels, "fractions", findings)
+
+
+def _list_images(found: Splits, description: Description, job: Job, memo: Memo) -> Listing:
+    entries, _, notes, unmatched, _ = found.list_images(found.chosen, memo)
+    if job.data.long_rows != "auto":
+        long_rows = LongRows(job.data.long_rows)
+    elif description.keypoints:
+        long_rows = LongRows("box")
+    else:
+        long_rows, example = decide(found.root, _label_files(entries), memo)
+        if long_rows.reading:
+            detail = f"rows of more than five values are read as {MEANINGS[long_rows.reading]}"
+            notes.append(note("long_rows", example, f"{detail}; data.long_rows overrides that"))
+
+    @cache
+    def used_numbers(_: str) -> set[str]:
+        files = set()
+        for split in found.every:
+            with suppress(UsageError, OSError):
+                files.update(_label_files(found.list_images([split], memo).entries))
+        return {
+            each for group in scan_files(memo, "numbers", found.root, files, _numbers_in) for each in group
+        }
+
+    categories = [Category(str(key), name) for key, name in description.names.items()]
+    numbering = number_categories({description.source: categories}, used_numbers, job.boxes)
+    context = msgspec.msgpack.encode((numbering.names[description.source], long_rows))
+    entries = [entry._replace(context=context) for entry in entries]
+    return Listing(entries, numbering.classes, notes + numbering.notes, unmatched)
+
+
+def _label_files(entries: list[Entry]) -> list[str]:
+    return [entry.annotation for entry in entries if entry.payload is None]
+
+
+def _numbers_in(files: Contents) -> list[str]:
+    numbers: set[str] = set()
+    for _, content in files:
+        with suppress(Rejection):  # reported when its image is read
+            numbers.update(f"{number(fields[0], ''):g}" for _, fields in rows(content))
+    return sorted(numbers)
 
 
 @lru_cache(maxsize=1)
-def _described(context: bytes) -> tuple[dict[int, str], bool]:
-    return msgspec.msgpack.decode(context, type=tuple[dict[int, str], bool])
+def _described(context: bytes) -> tuple[dict[str, str], LongRows]:
+    return msgspec.msgpack.decode(context, type=tuple[dict[str, str], LongRows])
 
 
-def _label(where: str, fields: list[str], names: dict[int, str], keypoints: bool) -> Label:
-    if keypoints:
-        fields = fields[:5]
-    if len(fields) < 5 or len(fields) % 2 == 0:
-        expected = "a class and then a centre and a size, or a polygon's x, y pairs"
-        raise Rejection("malformed", f"{where} has {len(fields)} values separated by spaces, not {expected}")
+def _label(where: str, fields: list[str], position: int, names: dict[str, str], long_rows: LongRows) -> Label:
+    count = f"{where} has {len(fields)} values separated by spaces"
+    if len(fields) < 5:
+        raise Rejection("malformed", f"{count}, not a class and then a centre and a size")
+    reading, length = long_rows
+    if length and abs(len(fields) - length) > 1:
+        reading = None
     index = number(fields[0], f"{where}: the class")
-    values = [number(text, f"{where}: a coordinate") for text in fields[1:]]
-    if max(values) > LARGEST_FRACTION:
+    values = [number(text, f"{where}: a coordinate") for text in fields[1 : 5 if reading == "box" else None]]
+    is_open = reading is None and len(values) > 4  # some of its values may then be ids or flags
+    if (median(values) if is_open else max(values)) > LARGEST_FRACTION:
         raise Rejection("not_normalized", f"{where} has {max(values):g}: pixels, where YOLO has fractions")
     if len(values) == 4:
         x, y, width, height = values
         box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    elif is_open:
+        raise Rejection("malformed", f"{count}, which {CHOICE}")
+    elif len(values) % 2:
+        raise Rejection("malformed", f"{count}, not a class and then a polygon's x, y pairs")
     else:
         box = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
-    name = names.get(int(index)) if index.is_integer() else None
+    key = f"{index:.0f}" if index.is_integer() else f"{index:g}"
     # The stand-in for a name is rejected as an unknown class.
-    return Label(name or f"number {index:g}", box, ORDINARY, category_id=f"{index:.0f}")
+    return Label(names.get(key) or f"number {key:.20}", box, ORDINARY, str(position), key)

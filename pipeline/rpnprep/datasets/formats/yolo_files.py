@@ -1,63 +1,99 @@
-"""Where a YOLO data set keeps its pictures and labels."""
+"""Where a YOLO data set keeps its pictures and labels. An image is a picture, and a split names pictures."""
 
 import os
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from rpnprep.datasets.filesystem import (
-    PICTURE_SUFFIXES,
-    children,
-    find_folder,
-    join,
-    read_lines,
-    subfolders,
-    tails,
-)
-from rpnprep.datasets.formats.pairing import Pairing
-from rpnprep.datasets.formats.splits import EVERYTHING, SPLIT_NAMES, once, with_problem
+from rpnprep.datasets.entries import as_background, merge, note, once, twins_noted, without_picture
+from rpnprep.datasets.folders import Folders, below, is_within, join, tails
+from rpnprep.datasets.formats import layout, pairing
 from rpnprep.datasets.formats.yolo_names import Description
-from rpnprep.datasets.types import Entry
+from rpnprep.datasets.picture_search import PICTURE_FOLDERS, PictureSearch
+from rpnprep.datasets.pictures import without_suffix
+from rpnprep.datasets.problems import Problem
+from rpnprep.datasets.splits import EVERYTHING, SPLIT_NAMES, choose_splits, split_lines, without_comment
+from rpnprep.datasets.types import Classes, Entry, Listing, NoData
 from rpnprep.errors import UsageError
-from rpnprep.support.limits import MAX_LIST_BYTES
+from rpnprep.support.memo import Memo
 
-PICTURE_FOLDERS = ("images", "jpegimages")
-NOT_LABELS = ("classes", "labels", "readme", *SPLIT_NAMES)
+USUAL_SPLITS = ("train", "train2017", EVERYTHING)
+TEXT = (".txt",)
 
 
-def find_splits(given: Path, description: Description) -> tuple[Path, dict[str, list[str]]]:
-    """The root, and for each split its folders of pictures or the files that list them."""
+class Splits(NamedTuple):
+    root: Path
+    chosen: tuple[str, ...]
+    every: Collection[str]
+    list_images: Callable[[Sequence[str], Memo], Listing]  # of some splits, without their classes
+
+
+class _LabelFolders(layout.Layout):
+    title = "YOLO"
+    suffix = ".txt"
+
+
+def find_splits(given: Path, description: Description, asked: Sequence[str], pictures: str | None) -> Splits:
     folder = given.parent if given.is_file() else given
+    folders, places = _places(folder, description, given.is_file())
+    if places and pictures is None:
+        chosen = choose_splits(folders.root, asked, places, USUAL_SPLITS)
+        return Splits(
+            folders.root,
+            chosen,
+            places,
+            lambda names, _: _Pairs(folders).listing(places[name] for name in names),
+        )
+    # The pictures are somewhere else, so the labels' folders say what the splits are.
+    labels = _LabelFolders()
+    try:
+        found = layout.find_splits(labels, folders.root, asked)
+    except NoData:
+        declared = [f"{place!r:.200}" for places in description.splits.values() for place in places]
+        looked = ", ".join([*declared, "images/SPLIT/, SPLIT/images/, images/, SPLIT.txt, SPLIT/"])
+        raise NoData(f"{folder} holds no YOLO data: looked for {looked}, pictures and labels/") from None
+
+    def list_images(names: Sequence[str], memo: Memo) -> Listing:
+        own = found if names == found.splits else layout.find_splits(labels, folders.root, names)
+        return pairing.list_images(labels, own, pictures, memo)
+
+    return Splits(found.folders.root, found.splits, [EVERYTHING], list_images)
+
+
+def _places(folder: Path, description: Description, was_named: bool) -> tuple[Folders, dict[str, list[str]]]:
+    """For each split, its folders of pictures, its pictures, or the files that list them."""
     # `path` is often that of the machine that the data came from, so a folder that was named comes first.
     roots = [folder, Path(os.path.abspath(folder / description.path))]
     declared = [place for places in description.splits.values() for place in places]
-    for root in roots[::-1] if given.is_file() else roots:
+    for root in roots[::-1] if was_named else roots:
         if any(_locate(root, place) is not None for place in declared):
-            return root, description.splits
-    splits = dict(_usual_places(folder))
-    if not splits:
-        usual = "images/SPLIT/, SPLIT/images/, images/, SPLIT.txt, SPLIT/"
-        looked = ", ".join([*(f"{place!r:.200}" for place in declared), usual])
-        raise UsageError(f"{folder} holds no YOLO pictures: looked for {looked} and pictures in it")
-    return folder, splits
+            return Folders(root), description.splits
+    folders = Folders(folder)
+    return folders, dict(_usual_places(folders))
 
 
-def _usual_places(root: Path) -> Iterator[tuple[str, list[str]]]:
+def _usual_places(folders: Folders) -> Iterator[tuple[str, list[str]]]:
     """Later places override earlier ones."""
-    names = children(root)
-    images = find_folder(root, "images", "JPEGImages", "obj_train_data", "obj")
-    if images is not None or any(name.endswith(PICTURE_SUFFIXES) for name in names):
-        yield EVERYTHING, [images or ""]
-    for key, name in subfolders(root).items():
-        if key in SPLIT_NAMES or find_folder(root / name, "images"):
+
+    def has_pictures(top: str) -> bool:
+        return any(map(folders.pictures, folders.walk(top, only_readable=True)))
+
+    found = (folders.find("", name) for name in (*PICTURE_FOLDERS, "obj_train_data", "obj"))
+    images = next((each for each in found if each and has_pictures(each)), None)
+    sites = [name for name in folders.subfolders("") if folders.find(name, "images")]
+    if images or folders.pictures("") or sites:
+        yield EVERYTHING, [images] if images else sites or [""]
+    for name in folders.subfolders(""):
+        if name in sites or (name.lower() in SPLIT_NAMES and has_pictures(name)):
             yield name, [name]
-    for name in subfolders(root / images).values() if images else ():
+    for name in folders.subfolders(images) if images else ():
         yield name, [f"{images}/{name}"]
-    for split in SPLIT_NAMES:
-        if f"{split}.txt" in names:
-            yield split, [names[f"{split}.txt"]]
+    for stem, suffix in folders.stems("", TEXT).items():
+        if stem.lower() in (*SPLIT_NAMES, "images"):  # the last is FiftyOne's
+            yield stem.lower() if stem.lower() in SPLIT_NAMES else EVERYTHING, [stem + suffix]
 
 
 def _locate(root: Path, written: str) -> str | None:
@@ -80,48 +116,145 @@ def _locate(root: Path, written: str) -> str | None:
     return None
 
 
-class Folders:
-    """Lists the images of YOLO's splits. An image is a picture: one without a label file is background."""
+class _Pairs:
+    """Gives the pictures of some splits their labels. One without a label file is background."""
 
-    def __init__(self, root: Path, context: bytes) -> None:
-        self._root = root
-        self._context = context
-        self._pairing = cache(self._pair)
+    def __init__(self, folders: Folders) -> None:
+        self._folders = folders
+        self._root = folders.root
         self._locate = cache(self._locate_once)
+        self._label_folders = cache(self._find_label_folders)
+        self._twins = cache(lambda folder: folders.twins([folder]))
         self._written: dict[str, str] = {}  # by the folder that it turned out to mean
-        self.groups: dict[str, list[Entry]] = defaultdict(list)  # by folder of pictures
+        self._groups: dict[str, list[Entry]] = defaultdict(list)  # by the folder that ids start from
+        self._kept: set[str | None] = set()  # their pictures
+        self._notes: list[Problem] = []
 
-    def add(self, place: str) -> None:
-        found = self._locate(place)
-        if found is None:
-            raise UsageError(f"{self._root}: the split's {place!r:.200} does not exist, or is above it")
-        if (self._root / found).is_dir():
-            pairing = self._pairing(join(found, find_folder(self._root / found, "images") or ""), True)
-            strays = pairing.annotations.keys() - pairing.pictures.keys()
-            labels = [stem for stem in strays if stem.split("/")[-1].split(".")[0].lower() not in NOT_LABELS]
-            added = [(pairing, _entry(pairing, stem)) for stem in (*pairing.pictures, *labels)]
-        else:
-            added = list(self._listed(found))
-        if added and not any(entry.image_id in pairing.annotations for pairing, entry in added):
-            example = added[0][1].annotation
-            raise UsageError(
-                f"{self._root}: no picture of {place!r:.200} has labels, such as {example!r:.200}"
+    def listing(self, splits: Iterable[list[str]]) -> Listing:
+        places = [place for split in splits for place in split]
+        for place in places:
+            self._add(place)
+        entries = merge(self._groups)
+        if entries and not any(entry.payload is None for entry in entries):
+            example = entries[0].annotation
+            raise NoData(
+                f"{self._root}: no picture of {places[0]!r:.200} has labels, such as {example!r:.200}"
             )
-        for pairing, entry in added:
-            self.groups[pairing.picture_folder].append(entry._replace(context=self._context))
+        example = self._notes[0].file if self._notes else f"those of {places[0]}"
+        return Listing(
+            entries, Classes((), ""), self._notes, PictureSearch(self._folders).unmatched(entries, example)
+        )
 
-    def _listed(self, file: str) -> Iterator[tuple[Pairing, Entry]]:
-        lines = (line.replace("\\", "/") for line in read_lines(self._root / file, MAX_LIST_BYTES))
-        for line, count in Counter(lines).items():
+    def _add(self, place: str) -> None:
+        if without_suffix(place) != place and not (self._root / place).is_dir():
+            self._add_listed([place], "", "the split")
+        elif (found := self._locate(place)) is None:
+            raise UsageError(f"{self._root}: the split's {place!r:.200} does not exist, or is above it")
+        elif (self._root / found).is_dir():
+            self._add_folder(found)
+        else:
+            self._add_listed(split_lines(self._root / found), posixpath.dirname(found), found)
+
+    def _add_folder(self, top: str) -> None:
+        """Every picture below it. A label that is left over may be that of a picture in another subfolder."""
+        inner = self._folders.find(top, "images")
+        tree = list(self._folders.walk(top))
+        entries = []
+        for folder in tree:
+            base = inner if inner and is_within(folder, inner) else top
+            prefix = below(folder, base)
+            entries += [
+                (base, self._entry(folder, stem, join(prefix, stem)))
+                for stem in self._folders.pictures(folder)
+            ]
+
+        used = {entry.annotation for _, entry in entries} | {each.file for each in self._notes}
+        left = [file for file in self._labels_for(tree) if file not in used]
+        found = PictureSearch(self._folders, top).find([[file] for file in left], []).pictures
+        uses = Counter(found.values())
+        labels = {picture: left[place] for place, picture in found.items() if uses[picture] == 1}
+        for base, entry in entries:
+            if entry.payload is not None and entry.picture in labels:
+                entry = Entry(entry.image_id, labels[entry.picture], entry.picture)
+                used.add(entry.annotation)
+            self._keep(base, entry)
+        self._notes += [
+            each for file in left if file not in used for each in without_picture(Path(file).stem, file)
+        ]
+
+    def _labels_for(self, tree: list[str]) -> Iterator[str]:
+        """Every label file that goes with a folder and those below it."""
+        holders = {
+            each for folder in filter(self._folders.pictures, tree) for each in self._label_folders(folder)
+        }
+        holders.update(folder for folder in tree if "labels" in below(folder, tree[0]).lower().split("/"))
+        if mirror := self._mirror(tree[0]):
+            holders.update(self._folders.walk(mirror))
+        for folder in sorted(holders):
+            yield from (
+                join(folder, stem + suffix) for stem, suffix in self._folders.stems(folder, TEXT).items()
+            )
+
+    def _keep(self, base: str, entry: Entry) -> None:
+        """Splits may overlap."""
+        if entry.picture not in self._kept:
+            self._kept.add(entry.picture)
+            self._groups[base].append(entry)
+
+    def _add_listed(self, lines: list[str], beside: str, where: str) -> None:
+        for line, count in Counter(line.replace("\\", "/") for line in lines).items():
+            if without_suffix(line) == line or line.startswith("#"):
+                line = without_comment(line)
+            if not line:
+                continue
             written, name = posixpath.split(line)
-            if line.startswith("./") or not written:
-                written = posixpath.join(posixpath.dirname(file), written)
-            folder = self._locate(written)
+            folder = self._locate(
+                posixpath.join(beside, written) if line.startswith("./") or not written else written
+            )
             if folder is None:
-                raise UsageError(f"{self._root / file} lists {line!r:.200}, whose folder is not there")
-            stem = name.rpartition(".")[0] if name.lower().endswith(PICTURE_SUFFIXES) else name
-            pairing = self._pairing(folder, False)
-            yield pairing, once(_entry(pairing, stem), count, file)
+                raise UsageError(f"{self._root}: {where} lists {line!r:.200}, whose folder is not there")
+            stem = without_suffix(name)
+            if stem in self._folders.pictures(folder):
+                self._keep(folder, once(self._entry(folder, stem, stem), count, where))
+            else:
+                detail = f"it lists {line:.200}, which is not there and is left out"
+                self._notes.append(note("no_picture", where, detail, stem))
+
+    def _entry(self, folder: str, stem: str, image_id: str) -> Entry:
+        picture = join(folder, stem + self._folders.pictures(folder)[stem])
+        holders = self._label_folders(folder)
+        files = [
+            join(each, stem + end) for each in holders if (end := self._folders.stems(each, TEXT).get(stem))
+        ]
+        for other in files[1:]:
+            self._notes.append(note("other_annotations", other, f"{files[0]} is read instead", image_id))
+        if not files:
+            return as_background(Entry(image_id, join(holders[0], f"{stem}.txt"), picture))
+        return twins_noted(Entry(image_id, files[0], picture), self._twins(folder))
+
+    def _find_label_folders(self, folder: str) -> list[str]:
+        """Where `labels` stands for the pictures' folder in the path, and then beside the pictures."""
+        mirror = self._mirror(folder)
+        if mirror is None and self._folders.stems(folder, TEXT).keys().isdisjoint(
+            self._folders.pictures(folder)
+        ):
+            mirror = self._mirror(folder, of_any_name=True)
+        return [folder] if mirror is None else [mirror, folder]
+
+    def _mirror(self, folder: str, of_any_name: bool = False) -> str | None:
+        """`labels` may stand for a folder of an unusual name only where no usual one is beside it."""
+        parts = [*filter(None, folder.split("/")), ""]
+        for place, part in reversed(list(enumerate(parts))):
+            above = "/".join(parts[:place])
+            if of_any_name:
+                fits = part.lower() not in ("..", *SPLIT_NAMES) and not self._folders.find(
+                    above, *PICTURE_FOLDERS
+                )
+            else:
+                fits = part.lower() in map(str.lower, PICTURE_FOLDERS)
+            if fits and (found := self._folders.find(above, "/".join(["labels", *parts[place + 1 :]]))):
+                return found
+        return None
 
     def _locate_once(self, written: str) -> str | None:
         """Refuses to take two different places for one, which would silently lose the other's images."""
@@ -132,21 +265,3 @@ class Folders:
             if missing and tails(first)[:1] != tails(written)[:1]:
                 raise UsageError(f"{self._root}: {missing[-1]!r:.200} does not exist")
         return found
-
-    def _pair(self, folder: str, deep: bool) -> Pairing:
-        """Labels are where the last `images` in the path is `labels`, or else beside the pictures."""
-        parts = folder.split("/")
-        twins = [
-            "/".join([*parts[:index], "labels", *parts[index + 1 :]])
-            for index in reversed(range(len(parts)))
-            if parts[index].lower() in PICTURE_FOLDERS
-        ]
-        return Pairing(self._root, find_folder(self._root, *twins) or folder, ".txt", folder, deep)
-
-
-def _entry(pairing: Pairing, stem: str) -> Entry:
-    entry = pairing.entry(stem)
-    if stem in pairing.annotations or stem not in pairing.pictures:
-        return entry
-    background = Entry(stem, entry.annotation, pairing.picture(stem), payload=b"")
-    return with_problem(background, "no_label_file", "note", "there is no label file: background only")

@@ -1,15 +1,15 @@
 """Which of a file's images is which of the data set's."""
 
-import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from rpnprep.datasets.filesystem import PICTURE_SUFFIXES, read_lines, tails
+from rpnprep.datasets.folders import tails
+from rpnprep.datasets.pictures import without_suffix
+from rpnprep.datasets.splits import split_lines, without_comment
 from rpnprep.datasets.types import Dataset
 from rpnprep.rpn.box_files.formats import BadFile, Key
-from rpnprep.support.limits import MAX_LIST_BYTES
 
 
 def _last_two(path: str) -> str:
@@ -17,9 +17,7 @@ def _last_two(path: str) -> str:
 
 
 def _stem(path: str) -> str:
-    name = "".join(tails(path)[-1:])
-    stem, suffix = posixpath.splitext(name)
-    return stem if suffix.lower() in PICTURE_SUFFIXES else name
+    return without_suffix("".join(tails(path)[-1:]))
 
 
 def _number(path: str) -> str:
@@ -107,7 +105,7 @@ def _by_position(count: int, dataset: Dataset, pictures: Mapping[str, str]) -> d
     if len(dataset.splits) > 1:
         raise BadFile("it lists images by position, which several splits do not have; run each split apart")
     if dataset.split_files:
-        lines = read_lines(dataset.root / dataset.split_files[0], MAX_LIST_BYTES)
+        lines = list(filter(None, map(without_comment, split_lines(dataset.root / dataset.split_files[0]))))
         image_of = {line: image_id for image_id, line in _match(lines, dataset, pictures)[1].items()}
         order = [image_of.get(line) for line in lines]
     else:

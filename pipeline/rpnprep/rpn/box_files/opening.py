@@ -12,9 +12,8 @@ import numpy as np
 import xxhash
 
 from rpnprep.config import Job, make_job
-from rpnprep.datasets import AnnotationChecker, Dataset, read_image_files, resolve_classes
+from rpnprep.datasets import AnnotationChecker, Dataset, read_image_files
 from rpnprep.datasets.formats.coco import named_pictures
-from rpnprep.datasets.image_files import with_pictures
 from rpnprep.errors import RpnprepError, UsageError, is_machine_fault
 from rpnprep.rpn.box_files import fit
 from rpnprep.rpn.box_files.formats import BadFile
@@ -38,7 +37,7 @@ def open_box_file(path: Path, format: str, job: Job, dataset: Dataset, memo: Mem
         )
     settings = job.proposal_file
     image = job.image.model_dump(mode="json") if settings.frame == "resized" else None
-    file = _File(path, format, job, dataset, memo)
+    file = _File(path, format, job, dataset)
     files = [path, *sorted(path.glob("*.parquet"))] if path.is_dir() else [path]
     files += [dataset.root / name for name in dataset.split_files]
     listed = [(entry.image_id, entry.picture) for entry in dataset.entries]
@@ -73,19 +72,17 @@ def _unused_settings(job: Job) -> list[str]:
 
 
 class _File:
-    def __init__(self, path: Path, format: str, job: Job, dataset: Dataset, memo: Memo) -> None:
+    def __init__(self, path: Path, format: str, job: Job, dataset: Dataset) -> None:
         self._path = path
         self._format = format
         self._job = job
         self._dataset = dataset
-        self._memo = memo
 
     @cached_property
     def _parsed(self) -> tuple[Spool, Join]:
         dataset = self._dataset
         pictures = named_pictures(dataset) if dataset.format == "coco" else {}
-        entries = with_pictures(dataset.root, dataset.entries, Memo())
-        pictures |= {entry.image_id: entry.picture for entry in entries if entry.picture}
+        pictures |= {entry.image_id: entry.picture for entry in dataset.entries if entry.picture}
         paths = {key: os.path.normpath(f"{dataset.root}/{picture}") for key, picture in pictures.items()}
         read = importlib.import_module(f"rpnprep.rpn.box_files.formats.{self._format}").read
         log.info("reading %s", self._path)
@@ -143,7 +140,7 @@ class _File:
     def _check_fit(self) -> str:
         spool, joined = self._parsed
         dataset, job = self._dataset, self._job
-        checker = AnnotationChecker(job, resolve_classes(dataset, job.data, self._memo))
+        checker = AnnotationChecker(job, dataset.classes.names)
         entries = [entry for entry in dataset.entries if entry.image_id in joined.keys]
         samples = []
         for entry in entries[:: -(-len(entries) // fit.IMAGES)]:
