@@ -27,6 +27,10 @@ class Result(NamedTuple):
         [record] = self.records.values()
         return record
 
+    @property
+    def pictures(self):
+        return {image_id: record.file for image_id, record in self.records.items()}
+
     def objects(self, image_id):
         record = self.records[image_id]
         names = [("dontcare", *self.classes)[number] for number in record.classes]
@@ -64,6 +68,10 @@ def picture(size=(100, 80), format="JPEG", orientation=None):
     return encode(Image.new("RGB", size), format, orientation)
 
 
+def pictures(*names):
+    return dict.fromkeys(names, picture())
+
+
 def bndbox(box=BOX):
     corners = zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True)
     return f"<bndbox>{''.join(f'<{tag}>{value}</{tag}>' for tag, value in corners)}</bndbox>"
@@ -91,7 +99,9 @@ def coco(*annotations, images=None, categories=((1, "cat"),)):
                 for image in images or [{}]
             ],
             "annotations": [usual | annotation for annotation in annotations],
-            "categories": [{"id": number, "name": name} for number, name in categories],
+            "categories": [
+                dict(zip(("id", "name", "supercategory"), each, strict=False)) for each in categories
+            ],
         }
     )
 

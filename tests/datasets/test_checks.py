@@ -127,3 +127,26 @@ def test_a_broken_picture_matters_only_if_its_size_is_needed(tmp_path):
     assert problem.action == "rejection"
     assert "JPEGImages/a.jpg: the picture is not one of JPEG" in problem.detail
     assert str(tmp_path) not in problem.detail
+
+
+@pytest.mark.parametrize(("size", "orientation"), [((101, 80), None), ((99, 81), None), ((101, 80), 6)])
+def test_a_size_off_by_one_pixel_is_a_repair(tmp_path, size, orientation):
+    result = read_xml(
+        tmp_path, xml(thing(), size=size), {"JPEGImages/a.jpg": picture(orientation=orientation)}
+    )
+    assert (result.record[3:6], result.found[-1]) == ((100, 80, 1), ("size_mismatch", "repair"))
+    assert read_xml(tmp_path, xml(thing(), size=(102, 80))).found == [("size_mismatch", "rejection")]
+
+
+@pytest.mark.parametrize(("orientation", "size"), [(3, (100, 80)), (2, (100, 80)), (6, (90, 90))])
+@pytest.mark.parametrize(("others", "is_raw"), [([(100, 80)], True), ([(80, 100)] * 2 + [(100, 80)], False)])
+def test_a_photo_whose_size_fits_both_frames_follows_the_others(tmp_path, orientation, size, others, is_raw):
+    files = {"JPEGImages/a.jpg": picture(size, orientation=orientation)}
+    for place, stated in enumerate(others):
+        files |= {
+            f"Annotations/{place}.xml": xml(size=stated),
+            f"JPEGImages/{place}.jpg": picture(orientation=8),
+        }
+    result = read_xml(tmp_path, xml(size=size), files)
+    assert result.records["a"].orientation == (1 if is_raw else orientation)
+    assert [result.records[str(place)][3:5] for place in range(len(others))] == others

@@ -6,6 +6,8 @@ import pytest
 
 import rpnprep
 from rpnprep.datasets.sample import draw_sample
+from rpnprep.planner.classes import class_changes
+from tests.datasets.builders import coco, write
 from tests.running import stamps, tables
 
 
@@ -61,3 +63,26 @@ def test_a_name_in_another_split_counts_as_in_a_fresh_run(space):
     space.annotate("0110", objects=thing("zebra"))
     space.run()
     assert rpnprep.open(space.out).classes[-1] == "zebra"
+
+
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_the_list_and_its_source_are_shown(tmp_path, cli, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "data", {"train.json": coco({}, categories=[(4, "dog"), (1, "cat")])})
+    assert "Classes, from train.json: 1 cat, 2 dog\n" in cli(command, "coco", "--data", "data")[1]
+    assert json.loads(cli(command, "coco", "--data", "data", "--json")[1])["classes_from"] == "train.json"
+
+
+def test_a_parent_category_that_was_a_class_is_not_dropped_unasked(tmp_path, cli):
+    write(tmp_path, {"train.json": coco({}, categories=[(0, "pets"), (1, "cat", "pets")])})
+    job = "run", "coco", "--data", tmp_path, "--out", tmp_path / "out"
+    assert cli(*job, "--set", "boxes.placeholder_classes=keep")[0] == 0
+    status, text = cli(*job)
+    assert (status, 'data.classes = ["pets", "cat"]' in text) == (2, True)
+
+
+def test_a_class_that_splits_by_letter_case_is_new():
+    assert class_changes(["Car", "bus"], ["Car", "car", "bus"]) == [
+        "'car' is new, as 2",
+        "'bus' is 3, and was 2",
+    ]

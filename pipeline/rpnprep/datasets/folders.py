@@ -47,8 +47,14 @@ class Folders:
         self._file_suffixes = {*picture_suffixes(), ".xml", ".txt", ".json", ".npz"}
 
     def subfolders(self, folder: str) -> list[str]:
-        """The names of those that can be read."""
-        return [name for name in self._list(folder).folders if os.access(self.root / folder / name, os.R_OK)]
+        """The names of those that can be read, less links that lead upwards."""
+        path = self.root / folder
+        return [
+            name
+            for name, is_link in self._list(folder).folders.items()
+            if os.access(path / name, os.R_OK)
+            and not (is_link and path.resolve().is_relative_to((path / name).resolve()))
+        ]
 
     def find(self, folder: str, *candidates: str) -> str | None:
         """The path of the first of `candidates` that is a folder in `folder`, in any letter case."""

@@ -18,6 +18,7 @@ USUAL_SPLITS = ("train2017", "train", "train2014", "trainval", "default")
 OTHER_TASKS = re.compile(r"(?i)captions_|image_info_|panoptic_|person_keypoints_|stuff_")
 # Names that say nothing about the split: Roboflow's, FiftyOne's, Label Studio's and the obvious ones.
 PLAIN_NAMES = ("_annotations.coco.json", "labels.json", "result.json", "annotations.json", "instances.json")
+MOST_SPLITS = 16  # with more JSON files in a folder, it is too slow to open each to see what it is
 
 
 class Files(NamedTuple):
@@ -87,11 +88,10 @@ def _everywhere(folders: Folders) -> Iterator[str]:
 
 
 def _json_files(folders: Folders, folder: str) -> list[str]:
-    """Less those that go with one picture, as LabelMe's do."""
+    """Less those that go with one picture each, as LabelMe's do."""
     stems = folders.stems(folder, (".json",))
-    return [
-        join(folder, stem + stems[stem]) for stem in sorted(stems) if stem not in folders.pictures(folder)
-    ]
+    sidecars = stems.keys() & folders.pictures(folder).keys() if len(stems) > MOST_SPLITS else ()
+    return [join(folder, stem + stems[stem]) for stem in sorted(stems) if stem not in sidecars]
 
 
 def _default(folders: Folders, files: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Find the folders and splits of a data set that keeps an annotation file per image."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from rpnprep.datasets.splits import EVERYTHING, SPLIT_NAMES, SPLIT_WORD, choose_
 from rpnprep.datasets.types import NoData
 
 USUAL_SPLITS = ("trainval", "train", "training", "train2017", "default", EVERYTHING)  # `default` is CVAT's
+BACKGROUND = re.compile(r"(?i)background|negative")  # a folder of pictures without objects
 
 
 class Layout:
@@ -125,54 +127,61 @@ def _find_parts(layout: Layout, root: Path) -> tuple[Folders, list[Part]]:
     if wrapper := folders.find("", layout.wrapper):
         return _find_parts(layout, root / wrapper)
 
-    tops = {name: list(_parts_in(layout, folders, name)) for name in folders.subfolders("")}
-    is_proper = any(tops.values())  # a stray file never hides a proper layout
-    if not is_proper and folders.stems("", (layout.suffix,)):
-        return folders, [_part(layout, folders, "", "", [""])]
-    for name in tops:
-        is_wanted = not tops[name] and (not is_proper or SPLIT_WORD.fullmatch(name))
-        if is_wanted and _holds(layout, folders, name):
-            tops[name] = [_part(layout, folders, name, name, [name])]
-    parts = [part for found in tops.values() for part in found]
+    parts = _parts_below(layout, folders)
     if not parts:
         looked = ", ".join(f"{name}/" for name in layout.annotations)
         raise NoData(
             f"{root} holds no {layout.title} data: looked for {looked} and *{layout.suffix} below it"
         )
     only = parts[0].name
-    if only != parts[-1].name or only.lower() in SPLIT_NAMES:
+    if not only or only != parts[-1].name or only.lower() in SPLIT_NAMES:
         return folders, parts
-    pictured = {
-        is_within(each, only) for each in folders.walk("", only_readable=True) if folders.pictures(each)
-    }
-    if pictured == {False} and len(parts) == 1:  # a root further down would lose the pictures
-        return folders, [parts[0]._replace(name="")]
+    with_pictures = list(filter(folders.pictures, folders.walk("", only_readable=True)))
+    if len(parts) == 1 and with_pictures and not any(is_within(each, only) for each in with_pictures):
+        return folders, [parts[0]._replace(name="")]  # a root further down would lose the pictures
     return _find_parts(layout, root / only)
 
 
-def _parts_in(layout: Layout, folders: Folders, top: str) -> Iterator[Part]:
-    """Every folder below `top` that has annotations; and then those that have only pictures."""
+def _parts_below(layout: Layout, folders: Folders) -> list[Part]:
+    """Loose files count beside their pictures, in a split's folder, or if there are no others."""
+    tops = {name: list(_parts_in(layout, folders, name)) for name in folders.subfolders("")}
+    parts = [part for found in tops.values() for part in found]
+    has_layout = any(part.name == part.folder != part.annotations for part in parts)
+    is_flat = not has_layout and _is_paired(layout, folders, "")
+    if is_flat or (not parts and folders.stems("", (layout.suffix,))):
+        return [_part(layout, folders, "", "", [""])]
+    for name, found in tops.items():
+        if not found and (not parts or SPLIT_WORD.fullmatch(name)) and _holds(layout, folders, name):
+            found.append(_part(layout, folders, name, name, [name]))
+    return [part for found in tops.values() for part in found]
+
+
+def _parts_in(layout: Layout, folders: Folders, top: str) -> list[Part]:
+    """Every folder below `top` that has annotations; and if one has, those that have only pictures."""
+    labelled, bare = [], []
     taken: set[str] = set()
-    bare = []
-    has_annotations = False
     for folder in folders.walk(top, only_readable=not SPLIT_WORD.fullmatch(top)):
-        if not taken.isdisjoint((folder, posixpath.dirname(folder))):
+        if folder in taken or posixpath.dirname(folder) in taken:
             taken.add(folder)
             continue
-        if found := _annotation_folders(layout, folders, folder):
-            part = _part(layout, folders, top, folder, found)
-            yield part
-            if part.split_files and folder == top:
-                return
-        elif folders.find(folder, *layout.pictures) or posixpath.basename(folder).lower().startswith(
-            "background"
+        pictures = folders.find(folder, *layout.pictures)
+        found = _annotation_folders(layout, folders, folder) or [folder] * _is_paired(layout, folders, folder)
+        if found:
+            labelled.append(_part(layout, folders, top, folder, found))
+            if folder == top and labelled[0].split_files:
+                return labelled
+            taken.update(found, filter(None, [pictures]))
+        elif (pictures or BACKGROUND.match(posixpath.basename(folder))) and not _holds(
+            layout, folders, folder
         ):
             bare.append(Part(top, folder, join(folder, layout.annotations[-1]), {}))
-        else:
-            continue
-        taken.update(found, filter(None, [folders.find(folder, *layout.pictures)]))
-        has_annotations = has_annotations or bool(found)
-    yield from bare if has_annotations else ()
+            taken.add(folder)
+    return labelled + bare if labelled else []
+
+
+def _is_paired(layout: Layout, folders: Folders, folder: str) -> bool:
+    """Whether an annotation lies beside its picture here."""
+    return not folders.stems(folder, (layout.suffix,)).keys().isdisjoint(folders.pictures(folder))
 
 
 def _annotation_folders(layout: Layout, folders: Folders, folder: str) -> list[str]:

@@ -83,9 +83,9 @@ def _usual_places(folders: Folders) -> Iterator[tuple[str, list[str]]]:
 
     found = (folders.find("", name) for name in (*PICTURE_FOLDERS, "obj_train_data", "obj"))
     images = next((each for each in found if each and has_pictures(each)), None)
-    sites = [name for name in folders.subfolders("") if folders.find(name, "images")]
-    if images or folders.pictures("") or sites:
-        yield EVERYTHING, [images] if images else sites or [""]
+    sites = [name for name in folders.subfolders("") if folders.find(name, "images") and has_pictures(name)]
+    if everything := [images, *sites] if images else [""] if folders.pictures("") else sites:
+        yield EVERYTHING, everything
     for name in folders.subfolders(""):
         if name in sites or (name.lower() in SPLIT_NAMES and has_pictures(name)):
             yield name, [name]
