@@ -45,14 +45,13 @@ def kinds_in(node):
 
 
 def test_every_kind_is_documented():
-    # The report's findings have kinds too, but are no rows of `problems`.
-    sources = (file for file in Path(rpnprep.__file__).parent.rglob("*.py") if file.parent.name != "report")
+    sources = Path(rpnprep.__file__).parent.rglob("*.py")
     nodes = (node for file in sources for node in ast.walk(ast.parse(file.read_text())))
     reported = {kind for node in nodes for kind in kinds_in(node) if re.fullmatch(r"[a-z_]+(\\w\+)?", kind)}
     tables = (
         table
         for page in DOCS.glob("*.md")
-        for table in re.findall(r"\| `kind` \|.*\n((?:\|.*\n)+)", page.read_text())
+        for table in re.findall(r"\| `kind` \| Action .*\n((?:\|.*\n)+)", page.read_text())
     )
     rows = (row.split("|")[1] for table in tables for row in table.splitlines())
     documented = {kind for row in rows for kind in re.findall(r"`(\w+)`", row)}

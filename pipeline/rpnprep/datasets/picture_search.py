@@ -120,13 +120,14 @@ class PictureSearch:
             matches.pictures.update(each for each in found.items() if each[1] not in taken)
         return matches
 
+    @cached_property
     def count(self) -> int:
         """Of all the pictures that there are."""
         return sum(len(self._folders.pictures(folder)) for folder in self._with_pictures)
 
     def unmatched(self, entries: Iterable[Entry], wanted: str) -> str:
         """What to say if there are pictures and no entry has one. `wanted` is what one of them asks for."""
-        if any(entry.picture for entry in entries) or not self._with_pictures:
+        if not wanted or any(entry.picture for entry in entries) or not self._with_pictures:
             return ""
         folder = self._with_pictures[0]
         example = join(folder, "".join(min(self._folders.pictures(folder).items())))

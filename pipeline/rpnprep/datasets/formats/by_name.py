@@ -36,7 +36,7 @@ class NamingLayout(Layout):
         """From the files of every split, so that the numbers do not shift between them."""
         files = (
             join(part.annotations, stem + suffix)
-            for part in found.parts
+            for part in found.parts.values()
             for stem, suffix in found.folders.deep_stems(part.annotations, (self.suffix,)).items()
         )
         groups = scan_files(memo, "class names", found.folders.root, files, self._names_in)

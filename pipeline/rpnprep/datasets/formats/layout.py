@@ -63,7 +63,7 @@ class Source(NamedTuple):
 
 class Found(NamedTuple):
     folders: Folders
-    parts: list[Part]
+    parts: dict[str, Part]  # by their folders
     splits: tuple[str, ...]
     sources: list[Source]  # of those splits
 
@@ -93,7 +93,8 @@ def find_splits(layout: Layout, root: Path, asked: Sequence[str]) -> Found:
     else:
         wanted = next(filter(None, map(meanings, USUAL_SPLITS)), [])
     names = choose_splits(folders.root, wanted, sources, USUAL_SPLITS)
-    return Found(folders, parts, names, [source for name in names for source in sources[name]])
+    chosen = [source for name in names for source in sources[name]]
+    return Found(folders, {part.folder: part for part in parts}, names, chosen)
 
 
 def _sources(layout: Layout, folders: Folders, parts: Sequence[Part]) -> Iterator[tuple[str, Source]]:

@@ -62,7 +62,7 @@ class _Pairing:
         self._places = {stem: place for place, stem in enumerate(self._suffixes)}
         paths: list[tuple[str, ...]] = [(name,) for name in self._names]
         self._matches = self._find(paths)
-        if len(paths) > len(self._matches.pictures) < search.count() and self._add_named(paths, memo):
+        if len(paths) > len(self._matches.pictures) < search.count and self._add_named(paths, memo):
             self._matches = self._find(paths)
         self._twins = folders.twins({path.rpartition("/")[0] for path in self._matches.pictures.values()})
         self.notes = [
@@ -74,8 +74,9 @@ class _Pairing:
         if source.split_file:
             counts = self._listed(source.split_file)
         else:
-            counts = {stem: 1 for stem in self._suffixes if is_within(stem, source.subfolder)}
-            yield from self._unlabelled(source.subfolder)
+            within = source.subfolder
+            counts = {stem: 1 for stem in self._suffixes if not within or is_within(stem, within)}
+            yield from self._unlabelled(within)
         for stem, count in counts.items():
             entry = Entry(stem, self._file(stem), None)
             if stem not in self._places:
@@ -94,10 +95,10 @@ class _Pairing:
         part = self._part
 
         def is_foreign(folder: str, stems: Collection[str]) -> bool:
-            holders = (each.folder for each in self._found.parts if is_within(folder, each.folder))
-            return max(holders, default=part.folder) != part.folder or is_of_another_split(
-                folder, part.annotations
-            )
+            holder = folder
+            while holder and holder not in self._found.parts:
+                holder = posixpath.dirname(holder)
+            return holder not in ("", part.folder) or is_of_another_split(folder, part.annotations)
 
         return self._search.find(
             paths, [*self._usual, part.annotations, part.folder], part.annotations, is_foreign

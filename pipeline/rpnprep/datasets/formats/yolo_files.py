@@ -140,7 +140,7 @@ class _Pairs:
             raise NoData(
                 f"{self._root}: no picture of {places[0]!r:.200} has labels, such as {example!r:.200}"
             )
-        example = self._notes[0].file if self._notes else f"those of {places[0]}"
+        example = self._notes[0].file if self._notes else ""
         return Listing(
             entries, Classes((), ""), self._notes, PictureSearch(self._folders).unmatched(entries, example)
         )
