@@ -105,6 +105,14 @@ def test_a_label_without_a_picture_is_a_note(tmp_path, format):
     assert [problem.file for problem in result.problems] == list(extra)
 
 
+@pytest.mark.parametrize("format", ["kitti", "yolo"])
+def test_and_does_not_go_to_another_sites_background(tmp_path, format):
+    extra = {"train/s1/labels/b.txt": LABELS[format][1], **pictures("train/s2/images/b.jpg")}
+    result = read(lay_out(tmp_path, format, {"train/s1/images/a": "train/s1/labels/a"}, extra), format)
+    assert [len(each.boxes) for each in result.records.values()] == [1, 0]
+    assert sorted(result.found) == [("no_label_file", "note"), ("no_picture", "note")]
+
+
 def test_such_a_note_outlasts_the_rejection_of_the_image_beside_it(tmp_path):
     lay_out(tmp_path, "kitti", {"images/a": "labels/a"}, {"labels/a.txt": "Car", "labels/gone.txt": kitti()})
     assert read(tmp_path, "kitti").found == [("no_picture", "note"), ("malformed", "rejection")]

@@ -81,14 +81,21 @@ def _usual_places(folders: Folders) -> Iterator[tuple[str, list[str]]]:
     def has_pictures(top: str) -> bool:
         return any(map(folders.pictures, folders.walk(top, only_readable=True)))
 
-    found = (folders.find("", name) for name in (*PICTURE_FOLDERS, "obj_train_data", "obj"))
-    images = next((each for each in found if each and has_pictures(each)), None)
+    def first(*names: str) -> str | None:
+        found = filter(None, (folders.find("", name) for name in names))
+        return next((each for each in found if each not in sites and has_pictures(each)), None)
+
     sites = [name for name in folders.subfolders("") if folders.find(name, "images") and has_pictures(name)]
-    if everything := [images, *sites] if images else [""] if folders.pictures("") else sites:
-        yield EVERYTHING, everything
-    for name in folders.subfolders(""):
-        if name in sites or (name.lower() in SPLIT_NAMES and has_pictures(name)):
-            yield name, [name]
+    splits = [name for name in folders.subfolders("") if name.lower() in SPLIT_NAMES and has_pictures(name)]
+    images = first("images", "JPEGImages", "obj_train_data", "obj")
+    if images is None and folders.pictures(""):
+        yield EVERYTHING, [""]
+    elif images := images or first(*PICTURE_FOLDERS):
+        yield EVERYTHING, [images]
+    elif len(sites) > 1 and not splits:
+        yield EVERYTHING, sites
+    for name in *sites, *splits:
+        yield name, [name]
     for name in folders.subfolders(images) if images else ():
         yield name, [f"{images}/{name}"]
     for stem, suffix in folders.stems("", TEXT).items():
@@ -159,6 +166,7 @@ class _Pairs:
         """Every picture below it. A label that is left over may be that of a picture in another subfolder."""
         inner = self._folders.find(top, "images")
         tree = list(self._folders.walk(top))
+        noted = len(self._notes)
         entries = []
         for folder in tree:
             base = inner if inner and is_within(folder, inner) else top
@@ -168,11 +176,9 @@ class _Pairs:
                 for stem in self._folders.pictures(folder)
             ]
 
-        used = {entry.annotation for _, entry in entries} | {each.file for each in self._notes}
+        used = {entry.annotation for _, entry in entries} | {each.file for each in self._notes[noted:]}
         left = [file for file in self._labels_for(tree) if file not in used]
-        found = PictureSearch(self._folders, top).find([[file] for file in left], []).pictures
-        uses = Counter(found.values())
-        labels = {picture: left[place] for place, picture in found.items() if uses[picture] == 1}
+        labels = _by_name([entry.picture or "" for _, entry in entries], left) if left else {}
         for base, entry in entries:
             if entry.payload is not None and entry.picture in labels:
                 entry = Entry(entry.image_id, labels[entry.picture], entry.picture)
@@ -202,6 +208,7 @@ class _Pairs:
             self._groups[base].append(entry)
 
     def _add_listed(self, lines: list[str], beside: str, where: str) -> None:
+        """`beside` is the folder that a bare name, or a path that starts with `./`, is in."""
         for line, count in Counter(line.replace("\\", "/") for line in lines).items():
             if without_suffix(line) == line or line.startswith("#"):
                 line = without_comment(line)
@@ -265,3 +272,23 @@ class _Pairs:
             if missing and tails(first)[:1] != tails(written)[:1]:
                 raise UsageError(f"{self._root}: {missing[-1]!r:.200} does not exist")
         return found
+
+
+def _by_name(pictures: list[str], labels: list[str]) -> dict[str, str]:
+    """By picture, its label where one lies deeper than the other: images/day/a.jpg and labels/a.txt."""
+
+    def alone(files: list[str]) -> dict[str, str]:
+        stems = [Path(file).stem.lower() for file in files]
+        uses = Counter(stems)
+        return {stem: file for stem, file in zip(stems, files, strict=True) if uses[stem] == 1}
+
+    def place(file: str) -> str:
+        return "/".join(each for each in file.lower().split("/")[:-1] if each not in ("images", "labels"))
+
+    picture_of = alone(pictures)
+    pairs = ((picture_of[stem], label) for stem, label in alone(labels).items() if stem in picture_of)
+    return {
+        picture: label
+        for picture, label in pairs
+        if is_within(place(picture), place(label)) or is_within(place(label), place(picture))
+    }
