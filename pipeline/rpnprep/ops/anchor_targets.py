@@ -23,7 +23,6 @@ The kernels get this result without the full matrix: see `kernels/cpu/anchors.py
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +51,7 @@ from rpnprep.ops.array_kinds import NUMPY, AnyArray, ArrayKind, kind_of
 from rpnprep.ops.grids import count_inside, list_anchors
 from rpnprep.ops.rules import Rules
 from rpnprep.support.arrays import Array
-from rpnprep.support.ragged import owners
+from rpnprep.support.ragged import owners, select
 
 
 class SparseAnchorLabels(NamedTuple):
@@ -212,20 +211,26 @@ def best_anchor_ious(grids: Grids, ground_truth: GroundTruth, rules: Rules) -> A
 def outside_weights(sample: AnchorSample, rules: Rules) -> Array:
     """The float32 weight of each sampled anchor's box loss, as `loss.anchor_outside` says."""
     share = rules.settings.loss.positive_weight
-    weights = np.empty(len(sample.labels), np.float32)
-    for start, stop in pairwise(sample.offsets.tolist()):
-        labels = sample.labels[start:stop]
-        fg = int(np.count_nonzero(labels))
-        bg = len(labels) - fg
-        match rules.settings.loss.anchor_outside:
-            case "foreground":
-                weights[start:stop] = labels
-            case "sample":
-                weights[start:stop] = 1 / max(fg + bg, 1)
-            case "balanced":
-                weights[start:stop] = np.where(labels, share / max(fg, 1), (1 - share) / max(bg, 1))
-            case "batch":
-                weights[start:stop] = 1 / rules.settings.anchor_targets.batch_size
-            case "sample_floored":
-                weights[start:stop] = 1 / (max(fg, 1) + max(bg, 1))
-    return weights
+    sizes = sample.offsets[1:] - sample.offsets[:-1]
+
+    def by_label() -> tuple[Array, Array]:
+        """Each image's foreground and background, counting at least one of each."""
+        ends = select(sample.offsets, sample.labels)[1]
+        fg = ends[1:] - ends[:-1]
+        return np.maximum(fg, 1), np.maximum(sizes - fg, 1)
+
+    match rules.settings.loss.anchor_outside:
+        case "foreground":
+            return sample.labels.astype(np.float32)
+        case "balanced":
+            fg, bg = by_label()
+            return np.where(
+                sample.labels, (share / fg).repeat(sizes), ((1 - share) / bg).repeat(sizes)
+            ).astype(np.float32)
+        case "sample":
+            divisors = np.maximum(sizes, 1)
+        case "batch":
+            divisors = np.full(len(sizes), rules.settings.anchor_targets.batch_size)
+        case "sample_floored":
+            divisors = np.add(*by_label())
+    return (1 / divisors).astype(np.float32).repeat(sizes)

@@ -1,6 +1,12 @@
 """Areas and overlaps. The type of `offset` sets the precision, as arithmetic widens to it."""
 
+from collections.abc import Callable
+from typing import Any
+
+import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
 from rpnprep.kernels.interface import GroundTruth
 from rpnprep.kernels.jit import inline, kernel, unsigned
@@ -35,6 +41,23 @@ def store(boxes: Array, row: int, box: Box) -> None:
         boxes[unsigned(4 * row + 2)],
         boxes[unsigned(4 * row + 3)],
     ) = box
+
+
+def _copy_box(context: Any, source: Any, row: Any, target: Any, place: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def address(which: int) -> Any:
+            data = context.make_array(signature.args[which])(context, builder, arguments[which]).data
+            return builder.gep(
+                builder.bitcast(data, ir.VectorType(ir.FloatType(), 4).as_pointer()), [arguments[which + 1]]
+            )
+
+        builder.store(builder.load(address(0), align=4), address(2), align=4)
+
+    return numba.void(source, numba.int64, target, numba.int64), generate
+
+
+# `store(target, place, load(source, row))` for float32, in one move where the compiler would make four.
+copy_box: Callable[[Array, int, Array, int], None] = intrinsic(_copy_box)
 
 
 @inline

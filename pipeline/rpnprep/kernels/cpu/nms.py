@@ -9,27 +9,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpnprep.kernels.cpu.boxes import ZERO, Box, exceeds, length, load, store
-from rpnprep.kernels.cpu.nms_few import FEW, suppress_few
+from rpnprep.kernels.cpu.boxes import ZERO, Box, copy_box, exceeds, length, load, store
+from rpnprep.kernels.cpu.nms_few import FEW, LANES, suppress_few
 from rpnprep.kernels.cpu.nms_index import (
     BINS,
+    BLOCK,
+    WORDS,
     Binning,
     Index,
     empty_index,
-    first_block,
+    find_lines,
+    find_suspects,
     index_room,
     insert,
-    next_suspect,
-    packed_bins,
     reach,
-    words_with_suspects,
+    take_suspect,
 )
 from rpnprep.kernels.cpu.ranking import rank
 from rpnprep.kernels.jit import as_int, inline, kernel, on_stack, unsigned
 from rpnprep.support.arrays import Array, Real, all_finite
 
 BOXES_PER_STRIP = 4096
-CHUNK = 48  # candidates, a multiple of 8; on real maps, 128 is a third slower at 6,000 to 300
+CHUNK = 128  # candidates, a multiple of LANES
+CHUNK_COORDINATES, CHUNK_WORDS = 4 * CHUNK, WORDS * CHUNK
 INT64 = np.dtype(np.int64)
 
 MOST_GROUPS = 256  # in one call of `suppress`, where each has 24 KB of the index and a one-byte number
@@ -39,16 +41,23 @@ Rule = tuple[Real, Real]  # the threshold, and the offset of a width
 
 
 class Chunk(NamedTuple):
-    """Scratch for one chunk of candidates. The first five hold a value for each candidate."""
+    """Scratch for one chunk of candidates. Boxes are flat, and loops over them run in whole vectors."""
 
+    boxes: Array
+    lines: Array  # (4, CHUNK), from `find_lines`
+    blocks: Array  # the block of the index that each is being tested against
+    suspects: Array  # (CHUNK, WORDS) bits, flat: the kept boxes of that block that are still to be tested
+    words: Array  # bits: the words of `suspects` that are not 0
     suppressed: Array
-    bins: Array  # from `packed_bins`
-    blocks: Array  # the block of the index that it is being tested against
-    words: Array  # bits: the words of that block that still hold suspects
-    tested: Array  # bits: the suspects in the first of those words that are done
     undecided: Array  # the candidates that are not suppressed, and have blocks left
     with_suspects: Array  # those of them that have suspects left in their block
-    suspects: Array  # for each of `with_suspects`, the kept box to test it against next
+    pairs: Array  # (2, 4 * CHUNK): the boxes of `with_suspects`, and each one's next suspect
+    verdicts: Array  # on those pairs
+
+
+@inline
+def _whole_vectors(count: int) -> int:
+    return (count + LANES - 1) & -LANES
 
 
 @inline
@@ -99,15 +108,20 @@ def _test_against_kept(
     candidates take one step, in loops that do not branch, and those that are settled drop out. Here a
     step is one block of the index.
     """
-    suppressed, bins, blocks, _, _, undecided, _, _ = chunk
+    _, lines, blocks, _, _, suppressed, undecided, _, _, _ = chunk
     for n in range(len(rows)):
-        bins[n] = packed_bins(load(boxes, as_int(rows[n])), binning, rule[1])
-        blocks[n] = first_block(groups[rows[n]] * strips, bins[n])
+        copy_box(boxes, as_int(rows[n]), chunk.boxes, n)
+    for n in range(CHUNK):
+        blocks[n], lines[0, n], lines[1, n], lines[2, n], lines[3, n] = find_lines(
+            load(chunk.boxes, n), binning, rule[1]
+        )
         suppressed[n] = 0
         undecided[n] = n
+    for n in range(len(rows)):
+        blocks[n] += groups[rows[n]] * strips
     count = len(rows)
     while count:
-        _test_against_blocks(boxes, rows, count, rule, index, chunk)
+        _test_against_blocks(count, rule, index, chunk)
         before = count
         count = 0
         for turn in range(before):
@@ -117,30 +131,34 @@ def _test_against_kept(
 
 
 @inline
-def _test_against_blocks(
-    boxes: Array, rows: Array, undecided_count: int, rule: Rule, index: Index, chunk: Chunk
-) -> None:
+def _test_against_blocks(undecided_count: int, rule: Rule, index: Index, chunk: Chunk) -> None:
     """Test each undecided candidate against the suspects in its present block, one suspect per round."""
-    suppressed, bins, blocks, words, tested, undecided, with_suspects, suspects = chunk
+    boxes, lines, blocks, suspects, words, suppressed, undecided, with_suspects, pairs, verdicts = chunk
+    own, others = pairs[0], pairs[1]
     count = 0
     for turn in range(undecided_count):
         with_suspects[unsigned(count)] = undecided[turn]
         n = unsigned(undecided[turn])
-        words[n] = words_with_suspects(index, blocks[n], bins[n])
-        tested[n] = 0
-        count += words[n] != 0
+        found = find_suspects(
+            index, blocks[n], (lines[0, n], lines[1, n], lines[2, n], lines[3, n]), suspects, as_int(n)
+        )
+        words[n] = found
+        count += found != 0
     while count:
         for turn in range(count):
             n = unsigned(with_suspects[turn])
-            suspects[turn], words[n], tested[n] = next_suspect(index, blocks[n], bins[n], words[n], tested[n])
+            slot, words[n] = take_suspect(suspects, as_int(n), words[n])
+            copy_box(index.boxes, blocks[n] * BLOCK + slot, others, turn)
+            copy_box(boxes, as_int(n), own, turn)
+        for turn in range(_whole_vectors(count)):
+            verdicts[turn] = exceeds(load(others, turn), load(own, turn), *rule)
         before = count
         count = 0
         for turn in range(before):
             with_suspects[unsigned(count)] = with_suspects[turn]
             n = unsigned(with_suspects[turn])
-            is_suppressed = exceeds(load(index.boxes, suspects[turn]), load(boxes, as_int(rows[n])), *rule)
-            suppressed[n] = is_suppressed
-            count += (not is_suppressed) & (words[n] != 0)
+            suppressed[n] = verdict = verdicts[turn]
+            count += (verdict == 0) & (words[n] != 0)
 
 
 @inline
@@ -151,7 +169,7 @@ def _admit(recent: Array, count: int, box: Box, group: Real, rule: Rule) -> bool
     """
     x1, y1, x2, y2, groups = recent[0], recent[1], recent[2], recent[3], recent[4]
     is_suppressed = False
-    for slot in range((count + 7) & ~7):  # in whole vectors
+    for slot in range(_whole_vectors(count)):
         overlaps = exceeds((x1[slot], y1[slot], x2[slot], y2[slot]), box, *rule)
         is_suppressed |= overlaps & (groups[slot] == group) & (slot < count)
     end = unsigned(count)
@@ -175,11 +193,22 @@ def _suppress(
     rule = np.float32(threshold), np.float32(offset)
     index = empty_index(chains, words, kept_boxes)
     binning = _binning(boxes, order, strips, *rule)
-    room = on_stack(np.int64, (8, CHUNK))
-    chunk = Chunk(room[0], room[1], room[2], room[3], room[4], room[5], room[6], room[7])
+    chunk = Chunk(
+        on_stack(np.float32, CHUNK_COORDINATES),
+        on_stack(np.int32, (4, CHUNK)),
+        on_stack(np.int32, CHUNK),
+        on_stack(np.int64, CHUNK_WORDS),
+        on_stack(np.int32, CHUNK),
+        on_stack(np.int32, CHUNK),
+        on_stack(np.int32, CHUNK),
+        on_stack(np.int32, CHUNK),
+        on_stack(np.float32, (2, CHUNK_COORDINATES)),
+        on_stack(np.int32, CHUNK),
+    )
     survivors = on_stack(np.int64, CHUNK)
     recent = on_stack(np.float32, (5, CHUNK))
-    recent[:] = ZERO  # _admit computes with whole vectors, and stray subnormal numbers would be slow
+    # Whole vectors are computed, and stray subnormal numbers would be slow.
+    recent[:] = chunk.boxes[:] = chunk.pairs[:] = ZERO
     kept = 0
     for start in range(0, len(order), CHUNK):
         rows = order[start : start + CHUNK]

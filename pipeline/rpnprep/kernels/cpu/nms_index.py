@@ -22,7 +22,8 @@ from rpnprep.kernels.cpu.boxes import Box, length, store
 from rpnprep.kernels.jit import as_int, inline, lowest_bit, unsigned
 from rpnprep.support.arrays import Array, Real
 
-BINS = 64
+BIN_BITS = 6
+BINS = 1 << BIN_BITS
 WORDS = 8  # of one bin's set in one block: a cache line
 BLOCK = 64 * WORDS
 BLOCK_WORDS = 4 * BINS * WORDS
@@ -72,12 +73,14 @@ def empty_index(chains: int, words: Array, boxes: Array) -> Index:
 @inline
 def _x_bin(center: float, binning: Binning) -> int:
     """Counted across all the strips."""
-    return int(min(max((center - binning.left) * binning.x_scale, 0.0), binning.strips * BINS - 1.0))
+    return as_int(
+        np.int32(min(max((center - binning.left) * binning.x_scale, 0.0), binning.strips * BINS - 1.0))
+    )
 
 
 @inline
 def _y_bin(center: float, binning: Binning) -> int:
-    return int(min(max((center - binning.top) * binning.y_scale, 0.0), BINS - 1.0))
+    return as_int(np.int32(min(max((center - binning.top) * binning.y_scale, 0.0), BINS - 1.0)))
 
 
 @inline
@@ -100,77 +103,65 @@ def _measures(box: Box, offset: Real) -> tuple[float, float, float, float]:
 
 
 @inline
-def packed_bins(box: Box, binning: Binning, offset: Real) -> int:
-    """A box's bins, packed: aspect ratio, area and y a byte each, then x."""
+def find_lines(box: Box, binning: Binning, offset: Real) -> tuple[int, int, int, int, int]:
+    """A box's strip, and where a block has the sets of its four bins."""
     x, y, width, height = _measures(box, offset)
-    area, aspect = _log_bin(width * height) % BINS, _log_bin(width / height) % BINS
-    return _x_bin(x, binning) << 24 | _y_bin(y, binning) << 16 | area << 8 | aspect
+    x_bin, y_bin = _x_bin(x, binning), _y_bin(y, binning)
+    area, aspect = _log_bin(width * height), _log_bin(width / height)
+    last = BINS - 1
+    return (
+        x_bin >> BIN_BITS,
+        (x_bin & last) * WORDS,
+        (BINS + y_bin) * WORDS,
+        (2 * BINS + (area & last)) * WORDS,
+        (3 * BINS + (aspect & last)) * WORDS,
+    )
 
 
-def _shared_words(context: Any, sets: Any, starts: Any) -> Any:
-    """As bits, which of the WORDS words from each of four `starts` have a bit in common: one vector AND."""
+def _intersect(context: Any, sets: Any, starts: Any, out: Any, place: Any) -> Any:
+    """Store at `place` the AND of the WORDS words from each of four `starts`. As bits, which are not 0."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
         line = ir.VectorType(ir.IntType(64), WORDS)
+
+        def address(which: int, start: Any) -> Any:
+            data = context.make_array(signature.args[which])(context, builder, arguments[which]).data
+            return builder.bitcast(builder.gep(data, [start]), line.as_pointer())
+
         common = ir.Constant(line, [-1] * WORDS)
         for axis in range(4):
-            address = builder.gep(data, [builder.extract_value(arguments[1], axis)])
-            common = builder.and_(common, builder.load(builder.bitcast(address, line.as_pointer()), align=8))
+            common = builder.and_(
+                common, builder.load(address(0, builder.extract_value(arguments[1], axis)), align=8)
+            )
+        builder.store(common, address(2, arguments[3]), align=8)
         flags = builder.icmp_unsigned("!=", common, ir.Constant(line, None))
         return builder.zext(builder.bitcast(flags, ir.IntType(WORDS)), ir.IntType(64))
 
-    return numba.int64(sets, starts), generate
+    return numba.int64(sets, starts, out, place), generate
 
 
-shared_words: Callable[[Array, Four], int] = intrinsic(_shared_words)
+intersect: Callable[[Array, Four, Array, int], int] = intrinsic(_intersect)
 
 
 @inline
-def _lines(block: int, bins: int) -> Four:
-    """Where a block has the sets of these packed bins."""
-    start = block * 4 * BINS
-    x = (bins >> 24) % BINS
-    y = bins >> 16 & 255
-    area = bins >> 8 & 255
-    aspect = bins & 255
-    return (
-        (start + x) * WORDS,
-        (start + BINS + y) * WORDS,
-        (start + 2 * BINS + area) * WORDS,
-        (start + 3 * BINS + aspect) * WORDS,
+def find_suspects(index: Index, block: int, lines: Four, suspects: Array, row: int) -> int:
+    """Fill a row of `suspects` with the block's boxes in all four sets. As bits, its words that have any."""
+    start = block * BLOCK_WORDS
+    return intersect(
+        index.sets,
+        (start + lines[0], start + lines[1], start + lines[2], start + lines[3]),
+        suspects,
+        row * WORDS,
     )
 
 
 @inline
-def _suspects(sets: Array, lines: Four, word: int) -> int:
-    x, y, area, aspect = lines
-    return (
-        sets[unsigned(x + word)]
-        & sets[unsigned(y + word)]
-        & sets[unsigned(area + word)]
-        & sets[unsigned(aspect + word)]
-    )
-
-
-@inline
-def first_block(first_chain: int, bins: int) -> int:
-    return first_chain + (bins >> 24) // BINS
-
-
-@inline
-def words_with_suspects(index: Index, block: int, bins: int) -> int:
-    return shared_words(index.sets, _lines(block, bins))
-
-
-@inline
-def next_suspect(index: Index, block: int, bins: int, words: int, tested: int) -> tuple[int, int, int]:
-    """A row of `index.boxes`, then what is left of `words`, and the bits tested in the first of them."""
+def take_suspect(suspects: Array, row: int, words: int) -> tuple[int, int]:
+    """Take the first out of a row of `suspects`: its slot in the block, and what is left of `words`."""
     word = lowest_bit(words)
-    suspects = _suspects(index.sets, _lines(block, bins), word) & ~tested
-    more = -as_int(suspects & (suspects - 1) != 0)  # all ones while this word has other suspects
-    row = block * BLOCK + 64 * word + lowest_bit(suspects)
-    return row, words & ((words - 1) | more), (tested | (suspects & -suspects)) & more
+    bits = suspects[unsigned(row * WORDS + word)]
+    suspects[unsigned(row * WORDS + word)] = rest = bits & (bits - 1)
+    return 64 * word + lowest_bit(bits), words & (words - (rest == 0))
 
 
 @inline
