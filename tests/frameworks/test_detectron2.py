@@ -149,6 +149,9 @@ def test_the_same_losses_and_detections(torch, name, format, entries, drawn, tmp
     for positions in [0], [1, 2], [3, 4, 5, 6]:
         stored = pickle.loads(pickle.dumps([shards[position] for position in positions]))
         theirs = [own_item(cfg, entries, item["instances"].stored[0].record) for item in stored]
+        for own, expected in zip(stored, theirs, strict=True):
+            assert torch.equal(own["image"], expected["image"])
+            assert torch.equal(own["instances"].gt_boxes.tensor, expected["instances"].gt_boxes.tensor)
         for items in stored, theirs:
             drawn.stored = 0
             with EventStorage() as our_log:

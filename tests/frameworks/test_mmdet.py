@@ -178,6 +178,9 @@ def test_the_same_losses_and_detections(torch, name, format, request, drawn, tmp
     for positions in [0], [1, 2], [3, 4, 5, 6]:
         stored = pickle.loads(pickle.dumps([shards[position] for position in positions]))
         theirs = [own_item(format, data, item["data_samples"].stored.record) for item in stored]
+        for own, expected in zip(stored, theirs, strict=True):
+            assert torch.equal(own["inputs"], expected["inputs"])
+            assert torch.equal(*(each["data_samples"].gt_instances.bboxes.tensor for each in (own, expected)))
         for items in stored, theirs:
             drawn.stored = 0
             ours, expected = forward(attached, items, "loss"), forward(original, theirs, "loss")

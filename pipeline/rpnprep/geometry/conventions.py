@@ -17,6 +17,9 @@ def framework_boxes(boxes: Array, sizes: Array, job: Job) -> Array:
         if rule == "minus_one":
             boxes = np.trunc(boxes) - job.data.origin
         return boxes.clip(0, np.tile(sizes[:, ::-1], 2) - job.boxes.inclusive)
+    if rule == "float32":  # the last bit decides which anchors tie for a small object
+        corners, sides = boxes[:, :2].astype(np.float32), (boxes[:, 2:] - boxes[:, :2]).astype(np.float32)
+        boxes = np.hstack([corners, corners + sides]).astype(np.float64)
     boxes = boxes.clip(0, np.tile(sizes[:, ::-1], 2))
     if job.boxes.inclusive:
         boxes[:, 2:] = np.maximum(boxes[:, 2:] - 1, boxes[:, :2])

@@ -65,8 +65,8 @@ class BoxSettings(Section):
     """Whether x2 and y2 are the last pixel inside, so that a width is x2 - x1 + 1."""
     voc: Literal["exact", "as_written", "minus_one"] = "exact"
     """VOC boxes cover exactly their pixels, are taken as written, or are truncated and all less 1."""
-    coco: Literal["exact", "truncated"] = "exact"
-    """COCO boxes keep their fractions, or their inclusive corners are truncated to whole pixels."""
+    coco: Literal["exact", "float32", "truncated"] = "exact"
+    """COCO's x + width is exact or added in float32; or inclusive corners are truncated to whole pixels."""
     drop: Annotated[tuple[Flaw, ...], OneOrMany] = ()
     """Flawed objects to drop, as a repair: `inverted`, `outside`, COCO's `zero_area` and `bad_polygon`."""
     class_order: Literal["id", "file"] = "id"
