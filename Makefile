@@ -2,6 +2,7 @@
 PYTHON ?= python3
 DATASET ?= voc
 BIN := .venv/bin
+PIP_INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 # The CuPy extra that fits the NVIDIA driver and cards, if there are any. CUDA 13 needs compute capability 7.5.
 DRIVER = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *(1[2-9]|[2-9][0-9]).*/\2/p' | head -n 1)
@@ -14,7 +15,7 @@ CUDA = $(if $(DRIVER),cuda$(if $(filter 12,$(DRIVER))$(OLD_CARDS),12,13),$(first
 comma := ,
 extras = $(subst $() ,$(comma),$(strip $(CUDA) $1))
 install = $(if $(filter-out $(CUDA),$(INSTALLED)),$(BIN)/python -m pip uninstall --yes $(INSTALLED:%=cupy-%x) && )\
-	$(BIN)/python -m pip install --quiet --editable '.$(if $(extras),[$(extras)])' \
+	$(PIP_INSTALL) --editable '.$(if $(extras),[$(extras)])' \
 	$(if $(and $(filter cuda12,$(CUDA)),$(filter bench train,$1)),'torch<2.11')
 
 # $(call quoted,NAME) is a variable's text as one shell word, with nothing in it expanded.
@@ -28,7 +29,7 @@ unexport ARGS DATASET DATA SPLIT OUT RPN PROPOSALS PRESET DEVICE WORKERS ADDRESS
 # What `make download` fetched is the default data of the voc job.
 DOWNLOADED = $(if $(and $(filter voc,$(value DATASET)),$(wildcard data/VOCdevkit)),--data=data/VOCdevkit)
 
-.PHONY: install precompute download train test test-full lint schemas bench gpu-check
+.PHONY: install precompute download train test test-full lint schemas constraints bench gpu-check
 
 install: .venv/.installed
 
@@ -67,7 +68,10 @@ lint: .venv/.test
 schemas: .venv/.installed
 	$(BIN)/python -m rpnprep.store.contract .
 
-bench: .venv/.bench
+constraints:
+	.ci/pin $(PYTHON)
+
+bench: .venv/.bench .venv/.openvino
 	$(BIN)/python -m benchmarks $(call option,--data,DATA) $(call option,--maps,MAPS) \
 		$(call option,--fpn-maps,FPN_MAPS) $(ARGS)
 
@@ -88,8 +92,13 @@ gpu-check: .venv/.installed
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: pyproject.toml | $(BIN)/python
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(call install)
+	@touch $@
+
+# A peer of the benchmarks. It needs only NumPy: its other dependency, openvino-telemetry, reports to its makers.
+.venv/.openvino: .venv/.installed
+	$(PIP_INSTALL) --no-deps openvino
 	@touch $@
 
 # .venv/.NAME: the extra NAME is installed.

@@ -133,7 +133,8 @@ def test_a_backbone_that_cannot_be_had_names_the_ways_out(data, tmp_path, monkey
     def unreachable(*arguments, **options):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
+    monkeypatch.setattr("pooch.retrieve", unreachable)
+    monkeypatch.setattr(backbone, "cache_dir", lambda: tmp_path / "empty")
     (tmp_path / "model.safetensors").write_text("other weights")
     for folder, cause in [(None, "no route"), (data, "No such file"), (tmp_path, "not the published file")]:
         settings = {
@@ -150,7 +151,7 @@ import sys
 from tests.rpn.modelling import choose
 tv = {{"preset": "torchvision", "rpn.source": "torchvision:fasterrcnn_resnet50_fpn"}}
 assert all(choose({str(data)!r}, settings).source.identity for settings in ({{}}, tv))
-assert not {{"torch", "onnx", "onnxruntime", "huggingface_hub"}} & set(sys.modules)
+assert not {{"torch", "onnx", "onnxruntime", "pooch"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -163,7 +164,7 @@ def test_builtin_runs_from_a_folder_without_torch_or_the_hub(data, tmp_path):
     code = f"""
 import os, sys
 os.environ["OMP_NUM_THREADS"] = "1"
-sys.modules["torch"] = sys.modules["huggingface_hub"] = None
+sys.modules["torch"] = sys.modules["pooch"] = None
 from tests.running import run
 run({str(data)!r}, {str(tmp_path / "folder")!r}, {settings})
 """

@@ -1,15 +1,13 @@
 """Fetching PASCAL VOC 2007 and 2012 from the official server."""
 
-import sys
 import tarfile
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import pooch
-
 from rpnprep.errors import RpnprepError
+from rpnprep.support.downloads import download
 
 SERVER = "https://thor.robots.ox.ac.uk/pascal/VOC"
 
@@ -48,10 +46,9 @@ def download_voc(folder: Path, archives: Sequence[Archive] = ARCHIVES) -> Path:
 
 def _fetch(archive: Archive, folder: Path) -> Path:
     name = archive.url.rpartition("/")[2]
-    downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 20, timeout=60)
     try:
-        return Path(pooch.retrieve(archive.url, archive.checksum, name, folder, downloader=downloader))
-    except (OSError, ValueError) as error:  # requests' errors are OSErrors; a wrong checksum is a ValueError
+        return download(archive.url, archive.checksum, folder / name)
+    except OSError as error:
         advice = f"A copy from elsewhere can be put at {folder / name}."
         raise RpnprepError(f"cannot download {archive.url}: {error}\n{advice}") from None
 

@@ -41,7 +41,7 @@ def make(folder, driver, cards, *arguments):
     shown = f"echo '| NVIDIA-SMI 580.1   Driver Version: 580.1   CUDA Version: {driver} |'"
     smi.write_text(f'#!/bin/sh\nif [ "$1" ]; then printf "%s\\n" {cards}; else {shown}; fi\n' * bool(driver))
     smi.chmod(0o755)
-    for name in "Makefile", "pyproject.toml", "README.md", "pipeline":
+    for name in "Makefile", "pyproject.toml", "constraints.txt", "README.md", "pipeline":
         if not (folder / name).exists():
             (folder / name).symlink_to(CHECKOUT / name)
     env = {key: value for key, value in os.environ.items() if not key.startswith("MAKE")}
@@ -77,6 +77,12 @@ def test_an_installed_cupy_is_kept_without_a_driver_and_removed_for_the_other(tm
     (tmp_path / ".venv/lib/python3/site-packages/cupy_cuda12x-14.3.0.dist-info").mkdir(parents=True)
     assert requirements(make(tmp_path, "", "", "-n", ".venv/.train"))[1] == "'.[cuda12,train]' 'torch<2.11'"
     assert "uninstall --yes cupy-cuda12x &&" in make(tmp_path, "13.0", "9.0", "-n", "install")
+
+
+def test_openvino_comes_without_its_telemetry(tmp_path):
+    installs = [line for line in make(tmp_path, "", "", "-n", "bench").splitlines() if "pip install" in line]
+    assert all("--constraint constraints.txt" in line for line in installs)
+    assert ["--no-deps" in line for line in installs if "openvino" in line] == [True]
 
 
 def test_gpu_check_never_falls_back_on_the_stand_in(tmp_path):

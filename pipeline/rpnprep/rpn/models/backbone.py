@@ -1,12 +1,16 @@
 """The pretrained weights under the built-in RPN, which are not ours to ship."""
 
 import hashlib
+import os
+from contextlib import nullcontext
 from pathlib import Path
 
 from rpnprep.datasets.filesystem import read_bytes
 from rpnprep.errors import Rejection, UsageError
 from rpnprep.support.arrays import Array
 from rpnprep.support.cache import cache_dir
+from rpnprep.support.downloads import download
+from rpnprep.support.file_locks import file_lock, has_file_locks
 
 REPOSITORY, FILE = "timm/mobilenetv3_large_100.ra_in1k", "model.safetensors"
 REVISION = "96f46a1c52932f27492dff66c72378eb99b443a7"
@@ -29,11 +33,16 @@ def backbone_weights(folder: Path | None) -> dict[str, Array]:
 
 
 def _download() -> Path:
-    from huggingface_hub import hf_hub_download
-
-    try:  # given a commit, the client finds a cached file without asking the hub
-        return Path(hf_hub_download(REPOSITORY, FILE, revision=REVISION, cache_dir=cache_dir() / "hub"))
-    except Exception as error:  # the client raises its own types, its HTTP library's and OSError
+    path = cache_dir() / "weights" / REVISION / FILE
+    if os.path.exists(path):
+        return path
+    hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Of workers that start together, the first downloads and the others find its file.
+        with file_lock(f"{path}.lock") if has_file_locks(path.parent) else nullcontext():
+            return download(f"{hub}/{REPOSITORY}/resolve/{REVISION}/{FILE}", f"sha256:{SHA256}", path)
+    except OSError as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise _unavailable(f"downloading it from Hugging Face into {cache_dir()} failed ({cause})") from None
 
