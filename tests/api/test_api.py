@@ -68,8 +68,8 @@ def test_errors_keep_their_type_and_words(space):
         with pytest.raises(UsageError, match="shard numbers"):
             rpnprep.run("voc", shards=shards)
     space.run()
-    with pytest.raises(UsageError, match="detectron2 or mmdet"):
-        rpnprep.export(space.out, "coco")
+    with pytest.raises(UsageError, match="one of detectron2, mmdet, coco"):
+        rpnprep.export(space.out, "voc")
 
 
 def test_a_model_that_crashes_does_not_take_the_caller_with_it(model_space):

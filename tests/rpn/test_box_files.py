@@ -9,10 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import savemat
 
 import rpnprep
+from rpnprep.datasets.sample import draw_sample
 from rpnprep.errors import UsageError
 from rpnprep.planner.plan import make_plan
 from rpnprep.presets import preset_names
 from rpnprep.rpn.box_files import opening
+from rpnprep.rpn.models.fitted import SAMPLE
 from rpnprep.support import memo
 from tests import oracle, running
 from tests.box_files import WRITERS, Scene, selective_search, xywh
@@ -270,3 +272,15 @@ def test_an_export_comes_back_as_the_same_proposals_and_pools(tmp_path, preset):
                 assert_allclose(after.proposals()[1], before.proposals()[1], rtol=1e-6)
                 for column in "fg_rank", "fg_gt", "ignore_rank", "label", "gt":
                     assert_array_equal(after.row("roi_targets")[column], before.row("roi_targets")[column])
+
+
+@pytest.mark.parametrize("preset", ["detectron2", "mmdet"])
+def test_the_export_of_a_model_that_runs_once_a_picture_comes_back_in_every_variant(tmp_path, preset):
+    draw_sample(tmp_path / "data", "voc", count=3)
+    settings = {"preset": preset, "image.short_sides": [500, 600], "rpn.source": str(SAMPLE)}
+    running.run(tmp_path / "data", tmp_path / "model", settings)
+    file = rpnprep.export(tmp_path / "model", "coco", tmp_path / "p.json").file
+    running.run(tmp_path / "data", tmp_path / "file", settings | {"rpn.source": file})
+    for before, after in zip(rpnprep.open(tmp_path / "model"), rpnprep.open(tmp_path / "file"), strict=True):
+        assert_allclose(after.proposals()[0], before.proposals()[0], atol=1e-3)
+        assert_array_equal(after.row("roi_targets")["fg_rank"], before.row("roi_targets")["fg_rank"])

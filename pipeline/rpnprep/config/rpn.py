@@ -19,7 +19,8 @@ PREPROCESSING = {
 
 class Rpn(MapLayout):
     source: str | None = None
-    """`builtin`, `none`, a folder of maps, an `.onnx` file, `module:callable`, or a framework's model."""
+    """`builtin`, `none`, a folder of maps, an `.onnx` file, `module:callable`, a framework's model,
+    or a file of boxes."""
     input_layout: Literal["nchw", "nhwc"] = "nchw"
     """The axis order of the pictures that a model takes."""
     channels: Literal["rgb", "bgr"] = "rgb"
