@@ -21,6 +21,7 @@ import pyarrow.parquet as pq
 import rpnprep
 from benchmarks.timing import Row, race
 from rpnprep.reader.unflipped import Unflipped
+from rpnprep.report.coco_objects import object_finder
 from rpnprep.report.coco_recall import COUNTS, CocoTally
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ def recall(inputs: "Inputs") -> Iterator[Row]:
         found = truth.loadRes(rpnprep.export(root / "p.parquet.out", "coco", root / "p.json").file)
 
     def ours() -> Any:
-        tally = CocoTally(reader.job)
+        tally = CocoTally(reader.job, object_finder(reader))
         for shard in reader.manifest.shards:
             tally.add(stored.rows("images", shard.number), stored.rows("proposals", shard.number, ("score",)))
         return list(tally.result().average_recall.values())

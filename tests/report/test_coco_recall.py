@@ -12,8 +12,9 @@ from lxml import html
 import rpnprep
 from rpnprep.presets import preset_names
 from tests import running
-from tests.box_files import Scene, results
+from tests.box_files import WRITERS, Scene, results
 from tests.report.outputs import figures, invoke
+from tests.workspace import Workspace
 
 
 def recall_of(scene, objects, boxes, extra=lambda number: {}, settings=None):
@@ -59,6 +60,28 @@ def test_a_crowd_does_not_count_whatever_the_job_does_with_it(tmp_path, crowd):
     assert (recall["objects"]["all"], recall["average_recall"]["all"][0]) == (1, pytest.approx(0.9))
     shutil.rmtree(scene.data)
     assert figures(scene.out)["coco_recall"] == (None if crowd == "keep" else recall)
+
+
+def test_objects_count_as_annotated_where_the_preset_truncates_or_drops_them(tmp_path):
+    objects = [[0.9, 0.9, 10.9, 10.9], [50, 50, 60, 60]]
+    recall = recall_of(
+        Scene(tmp_path),
+        objects,
+        objects[:1],
+        lambda n: {"area": 0} if n == 2 else {},
+        {"preset": "py-faster-rcnn"},
+    )
+    assert recall["average_recall"]["all"] == [0.5] * 3
+
+
+def test_difficult_objects_are_left_out_and_those_without_proposals_are_missed(tmp_path):
+    space = Workspace(tmp_path, 2)
+    for image_id in space.image_ids:
+        space.annotate(image_id, objects=[("cat", 1, 1, 20, 20, False), ("dog", 41, 41, 90, 90, True)])
+    WRITERS["detectron2"](tmp_path / "p.pkl", {"0000": ([[0, 0, 20, 20], [40, 40, 90, 90]], [2, 1])})
+    space.run({"rpn.source": str(tmp_path / "p.pkl")})
+    recall = figures(space.out)["coco_recall"]
+    assert (recall["objects"]["all"], recall["average_recall"]["small"]) == (2, [0.5] * 3)
 
 
 def pycocotools_recall(annotations, found):

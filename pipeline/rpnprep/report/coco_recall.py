@@ -5,18 +5,16 @@ object that it overlaps most. A crowd, or an object of another size, is taken on
 no other, and never counts. So recall is the same without them, and they are left out from the start.
 """
 
-from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
 
 from rpnprep.config import Job
-from rpnprep.geometry.original import coco_boxes, original_boxes
+from rpnprep.geometry.original import coco_boxes
 from rpnprep.kernels.jit import kernel
 from rpnprep.reader.unflipped import Columns, original_proposals
-from rpnprep.store.columns import BOX, join_columns
+from rpnprep.report.coco_objects import FindObjects
 from rpnprep.support.arrays import Array
-from rpnprep.support.ragged import owners
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 COUNTS = (100, 300, 1000)
@@ -35,30 +33,17 @@ class CocoRecall:
 class CocoTally:
     """Add each shard, and then take the `result`."""
 
-    def __init__(self, job: Job, crowds: Container[tuple[str, str]] = ()) -> None:
-        """`crowds` has the image id and `gt_id` of any that the job keeps as objects."""
+    def __init__(self, job: Job, find_objects: FindObjects) -> None:
         self._job = job
-        self._crowds = crowds
+        self._find_objects = find_objects
         self._objects = np.zeros(len(AREAS), np.int64)
         self._found = np.zeros((len(AREAS), len(COUNTS)), np.int64)  # summed over the thresholds
 
     def add(self, images: Columns, proposals: Columns) -> None:
         """An image whose proposals were rejected has none, and its objects are missed."""
-        stored, offsets = join_columns(images, BOX, "gt_")
-        image = owners(offsets)
-        boxes = coco_boxes(original_boxes(stored, image, images, self._job))
-        areas = images["gt_area"].values if "gt_area" in images else boxes[:, 2] * boxes[:, 3]
-        counted = ~images["gt_difficult"].values
-        if self._crowds and "gt_id" in images:
-            keys = zip(
-                (images["image_id"][row] for row in image.tolist()), images["gt_id"].values, strict=True
-            )
-            counted &= np.array([key not in self._crowds for key in keys], bool)
+        boxes, areas, offsets = self._find_objects(images)
         low, high = np.array(list(AREAS.values())).T
-        sought = counted[:, None] & (low <= areas[:, None]) & (areas[:, None] <= high)
-
-        order = np.lexsort((images["gt_class"].values, image))  # COCO's, which settles equal IoUs
-        boxes, sought = boxes[order], sought[order]
+        sought = (low <= areas[:, None]) & (areas[:, None] <= high)
         ranks = np.full((len(boxes), len(AREAS), len(THRESHOLDS)), NEVER, np.int16)
         ious = np.empty(len(boxes))
         for row, found in original_proposals(images, proposals, self._job, COUNTS[-1]):

@@ -10,8 +10,8 @@ from rpnprep.ops.grids import make_grids
 from rpnprep.reader import Reader
 from rpnprep.reader.unflipped import Unflipped
 from rpnprep.report import recall
+from rpnprep.report.coco_objects import object_finder
 from rpnprep.report.coco_recall import CocoTally
-from rpnprep.report.crowds import kept_crowds
 from rpnprep.report.objects import OBJECT, describe_objects
 from rpnprep.store import files
 from rpnprep.store.columns import BOX, DELTAS, join_columns
@@ -68,8 +68,8 @@ class Statistics:
         self.found_shared = 0  # objects at the lowest IoU, if one proposal may serve several
         self.proposal_counts: list[int] = []  # of the images that have proposals
         self.problems = ProblemTally(self.job.data.accept, PROBLEMS_LISTED)
-        crowds = kept_crowds(reader)
-        self.coco = None if crowds is None else CocoTally(self.job, crowds)
+        find_objects = object_finder(reader)
+        self.coco = CocoTally(self.job, find_objects) if find_objects else None
         parts = [self._add_shard(shard.number) for shard in manifest.shards]
         self.objects = np.concatenate([np.empty(0, OBJECT), *parts])
 
