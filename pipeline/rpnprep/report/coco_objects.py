@@ -46,7 +46,7 @@ def object_finder(reader: Reader) -> FindObjects | None:
         try:
             return partial(_annotated, {entry.image_id: entry for entry in reader.dataset().entries}, job)
         except UsageError as error:
-            if job.boxes.crowd == "keep" or job.boxes.coco != "exact":
+            if job.boxes.crowd == "keep" or job.boxes.coco == "truncated":
                 log.warning(
                     "under this preset, COCO's average recall needs the annotations (--data): %s", error
                 )
