@@ -12,6 +12,7 @@ import pyarrow as pa
 from benchmarks import (
     coco_load,
     command,
+    default_job,
     layers,
     nms,
     online,
@@ -33,6 +34,8 @@ SUITES = {
     "reader": reading.run,
     "training": training.run,
     "command": command.run,
+    "default": default_job.run,
+    "fit": default_job.fit,
     "crowd": scale.crowd,
     "workers": command.workers,
     "coco": coco_load.run,

@@ -46,7 +46,7 @@ def run(inputs: Inputs) -> Iterator[Row]:
     anchors = ["--data", inputs.voc, "--rpn", "none"]
     yield Row("rpnprep --help", statistics.median(timed([*RPNPREP, "--help"])[0] for _ in range(5)))
     runs = sorted((fresh(out, *anchors) for _ in range(3)), key=lambda pair: pair[0])
-    yield from _with_stages(f"anchors only, {runs[1][1]['tables']['images']['rows']:,} rows", *runs[1])
+    yield from with_stages(f"anchors only, {runs[1][1]['tables']['images']['rows']:,} rows", *runs[1])
     again = [*RPNPREP, "run", "voc", "--out", out, *anchors]
     yield Row("the same again, nothing changed", statistics.median(timed(again)[0] for _ in range(3)))
 
@@ -62,7 +62,7 @@ def run(inputs: Inputs) -> Iterator[Row]:
     script = inputs.scratch / "script"
     theirs, _ = timed([sys.executable, "-m", "benchmarks.torchvision_script", data, maps, script])
     _compare(out, script)
-    first, *stages = _with_stages("maps on disk to Parquet, 5,000 rows", ours, summary)
+    first, *stages = with_stages("maps on disk to Parquet, 5,000 rows", ours, summary)
     yield first._replace(peer="torchvision script", theirs=theirs, target=10)
     yield from stages
     again = [*RPNPREP, "run", "voc", "--out", out, "--data", data, "--rpn", maps, *rules]
@@ -83,7 +83,7 @@ def _changed(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in make_job(settings).dotted().items() if value != usual[key]}
 
 
-def _with_stages(work: str, seconds: float, summary: dict[str, Any]) -> Iterator[Row]:
+def with_stages(work: str, seconds: float, summary: dict[str, Any]) -> Iterator[Row]:
     workers = summary["ran"]["workers"]
     yield Row(f"{work}, {f'{workers} workers' if workers else 'in-process'}", seconds)
     spent = {stage: total / max(workers, 1) for stage, total in summary["stage_seconds"].items()}

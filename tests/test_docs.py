@@ -64,13 +64,13 @@ def checkout(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{sys.prefix}/bin:{os.environ['PATH']}")
     draw_sample("VOC2007", "voc", count=8)
     for split in "train_images", "val_images":
-        Path(f"VOC2007/ImageSets/Main/{split}.txt").write_text("000001")
+        Path(f"VOC2007/ImageSets/Main/{split}.txt").write_text("\n".join(f"00000{n}" for n in range(1, 6)))
 
 
 def run_in_a_shell(page):
     """Training is cut short, and make installs nothing."""
-    script = "".join(blocks(CHECKOUT / "docs" / page, "sh")).replace("count=1000", "count=4")
-    script = re.sub(r"(examples\.train [^#\n]*)", r"\1 --epochs 1 ", script)
+    script = "".join(blocks(CHECKOUT / "docs" / page, "sh"))
+    script = re.sub(r"((examples\.train|rpnprep fit) [^#\n]*)", r"\1 --epochs 1 ", script)
     script = re.sub(
         r"^make ", "make -o .venv/.installed -o .venv/.train EPOCHS=1 ", script, flags=re.MULTILINE
     )
@@ -88,7 +88,12 @@ def test_the_commands_of_tuning(checkout):
 
 @pytest.mark.full
 def test_the_commands_of_training(checkout):
-    run_in_a_shell("training.md")
+    assert "VOC mAP on" in run_in_a_shell("training.md")
+
+
+@pytest.mark.full
+def test_the_commands_of_fit(checkout):
+    run_in_a_shell("fit.md")
     assert {path.name for path in Path("pipeline").rglob("*.onnx")} == {"builtin.onnx", "sample.onnx"}
 
 

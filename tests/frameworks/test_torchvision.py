@@ -197,15 +197,19 @@ def test_an_output_that_does_not_fit_is_refused(torch, voc, tmp_path):
 def test_any_of_its_models_serves_as_the_rpn(torch, name, voc, tmp_path):
     """One shrinks the pictures, and the other enlarges them."""
     from torchvision.models import get_model
+    from torchvision.transforms.functional import to_tensor
 
     torch.manual_seed(0)
     model = get_model(name, weights_backbone=None, num_classes=5)
     for module in model.modules():
         module.momentum = 1.0
     model.backbone(torch.randn(2, 3, 320, 320))  # batch statistics, without which all features are nearly 0
-    model.rpn.head.cls_logits.weight.data.normal_(0, 0.3)
-    model.rpn.head.cls_logits.bias.data -= 6  # so that its least score of 0.05 matters
-    torch.save(model.eval().state_dict(), tmp_path / "model.pt")
+    images, _ = model.eval().transform([to_tensor(Image.open(next(voc.glob("JPEGImages/*"))))])
+    logits = model.rpn.head(list(model.backbone(images.tensors).values()))[0][0]
+    # Spread, but not saturated, and low enough that its least score of 0.05 matters.
+    model.rpn.head.cls_logits.weight.data /= logits.std().item()
+    model.rpn.head.cls_logits.bias.data -= 5
+    torch.save(model.state_dict(), tmp_path / "model.pt")
     source = {
         "rpn.source": f"torchvision:{name}",
         "rpn.checkpoint": tmp_path / "model.pt",

@@ -79,6 +79,13 @@ def test_it_runs_once_for_each_picture_under_any_preset_and_anchors(tmp_path, mo
         ).all()
 
 
+def test_other_anchors_do_not_run_it_again(tmp_path):
+    draw_sample(tmp_path / "data", "voc", count=1)
+    for scales, new_rows in ([8], 2), ([2, 5], 0):
+        settings = {"rpn.source": str(fitted.SAMPLE), "anchors.scales": scales}
+        assert run(tmp_path / "data", tmp_path / "out", settings).rpn_rows == new_rows
+
+
 def test_the_presets_least_size_gives_way_to_a_model_of_small_objects_but_the_users_does_not(tmp_path):
     draw_sample(tmp_path / "data", "voc", count=1)
     content = re.sub(

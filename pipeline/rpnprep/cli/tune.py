@@ -93,8 +93,6 @@ def _advise(tuning: "Tuning") -> None:
     if scales := tuning.candidates.get("tuned scales"):
         lines.append("# Or instead, for a trainer that takes only scales and ratios:")
         lines += [f"# {line}" for line in scales.toml.splitlines()[1:]]
-    lines.append(
-        "# An RPN fits only the anchors that it was trained with: use --rpn none until it is retrained."
-    )
+    lines.append("# An RPN of your own fits only the anchors that it was trained with. builtin serves any.")
     for line in lines:
         say(line)

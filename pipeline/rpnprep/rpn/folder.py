@@ -26,6 +26,7 @@ class MapsFolder:
     settings: Rpn
     by_side: bool  # each short side has a subfolder
     is_model = False
+    uses_anchors = True
 
     @property
     def name(self) -> str:

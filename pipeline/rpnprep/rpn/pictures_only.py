@@ -18,6 +18,7 @@ class PicturesOnly:
     root: Path
     name = identity = "pictures only"
     is_model = True
+    uses_anchors = False
 
     def input_file(self, entry: Entry, flipped: bool, short_side: int) -> str | None:
         return entry.picture

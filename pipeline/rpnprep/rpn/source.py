@@ -72,6 +72,10 @@ class Source(Protocol):
     def is_model(self) -> bool: ...
 
     @property
+    def uses_anchors(self) -> bool:
+        """Whether its proposals are decoded from the job's anchors."""
+
+    @property
     def root(self) -> Path:
         """The folder that input files are relative to."""
 

@@ -70,6 +70,10 @@ def shared_facts(stage: str, job: Job, source: Source | None) -> Fingerprint:
 def row_facts(job: Job, source: Source) -> Fingerprint:
     """What every row of proposals depends on, less the defaults, so that a new setting changes nothing."""
     facts = shared_facts("proposals", job, source) | {"algorithm": STAGES["proposals"].algorithm}
+    if not source.uses_anchors:
+        facts = {
+            key: value for key, value in facts.items() if not key.startswith(("anchors.", "anchor_targets."))
+        }
     return {
         key: value
         for key, value in facts.items()

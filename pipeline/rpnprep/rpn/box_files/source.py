@@ -34,7 +34,7 @@ class BoxFile:
     settings: ProposalFile
     digests: Mapping[str, str]  # by input file, for the images that the file has
     content: Callable[[str], bytes]
-    is_model = False
+    is_model = uses_anchors = False
 
     def input_file(self, entry: Entry, flipped: bool = False, short_side: int = 0) -> str:
         return f"{self.file}#{entry.image_id}"

@@ -32,6 +32,7 @@ class Fitted(Model):
     path: Path
     description: Description
     backbone_dir: Path | None
+    uses_anchors = False
     passes_at_once = 16
 
     @classmethod

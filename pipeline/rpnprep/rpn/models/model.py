@@ -43,6 +43,7 @@ class Model(ABC):
     name: str
     settings: Rpn  # what the network takes and gives
     image: ImageSettings  # how its pictures are resized
+    uses_anchors: ClassVar[bool] = True  # the job's
     passes_at_once: ClassVar[int] = 2  # on a CPU each may take seconds, and an interruption loses the batch
 
     @property

@@ -59,6 +59,10 @@ class ModelSource:
         return self.model.name
 
     @property
+    def uses_anchors(self) -> bool:
+        return self.model.uses_anchors
+
+    @property
     def identity(self) -> str:
         """Defaults are left out, so that a new setting changes nothing."""
         declared = self.model.settings.model_dump(
