@@ -140,6 +140,9 @@ def test_an_epoch_has_one_variant_of_each_image(out):
 
 
 def test_memory_is_bounded(out, monkeypatch):
+    monkeypatch.setenv("RPNPREP_READER_GB", "0")
+    monkeypatch.setattr("rpnprep.reader.rows.DISKLESS_BYTES", 1)
+    monkeypatch.setattr("rpnprep.reader.rows.DISKLESS_FILES", 1)
     expected = [record.roi_sample().rois.tobytes() for record in rpnprep.open(out)]
     monkeypatch.setattr("rpnprep.reader.rows.CACHE_BYTES", 1)
     monkeypatch.setattr("rpnprep.reader.rows.OPEN_FILES", 1)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -138,10 +139,12 @@ def _encodings(columns: pa.Schema) -> dict[str, str]:
 class ShardFile:
     """An open file whose footer is sound. Raises FileNotFoundError, or Damaged here or on reading."""
 
-    def __init__(self, location: Location, name: str, content: bytes | None = None, table: str = "") -> None:
+    def __init__(
+        self, location: Location, name: str, content: bytes | pa.NativeFile | None = None, table: str = ""
+    ) -> None:
         """`table` is needed for a file outside its table's folder."""
         self._label = f"{location.label}/{name}"
-        source = location.open(name) if content is None else pa.BufferReader(content)
+        source = pa.BufferReader(content) if isinstance(content, bytes) else content or location.open(name)
         with self._diagnosed():
             self._parquet = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
             stored = FORMAT_1_STAMP | json.loads(self._parquet.metadata.metadata[b"rpnprep"])
@@ -158,6 +161,14 @@ class ShardFile:
             if group is None:
                 return self._parquet.read(columns, use_threads=False)
             return self._parquet.read_row_group(group, columns, use_threads=False)
+
+    def batches(self, groups: int) -> Iterator[pa.Table]:
+        """All rows, this many row groups at a time."""
+        every = range(self._parquet.num_row_groups)
+        for first in every[::groups]:
+            with self._diagnosed():
+                table = self._parquet.read_row_groups(every[first : first + groups], use_threads=False)
+            yield table
 
     @property
     def group_rows(self) -> int:
@@ -181,6 +192,20 @@ class ShardFile:
                 else str(error)
             )
             raise Damaged(f"{self._label} is damaged: {' '.join(cause.split())}") from None
+
+
+@contextmanager
+def fetched(location: Location, name: str, receipt: Receipt, scratch: Path) -> Iterator[ShardFile]:
+    """The very bytes of `receipt`, held in the local file `scratch` and not in memory. Raises Damaged."""
+    running = xxhash.xxh3_64()
+    with scratch.open("wb") as local:
+        for piece in location.pieces(name):
+            running.update(piece)
+            local.write(piece)
+    if running.hexdigest() != receipt.checksum:
+        raise Damaged(f"{location.label}/{name} is damaged: its checksum has changed")
+    with pa.OSFile(str(scratch)) as content:
+        yield ShardFile(location, name, content)
 
 
 def read_problems(location: Location, stage: str, shard: int) -> list[Problem]:

@@ -71,6 +71,12 @@ class Location:
             return file.read()
         return None
 
+    def pieces(self, name: str) -> Iterator[bytes]:
+        """A file's content, a few megabytes at a time; nothing if there is no such file."""
+        with suppress(FileNotFoundError), self.open(name) as file, self.explained("read", name):
+            while piece := file.read(2 << 20):
+                yield piece
+
     def write(self, name: str, content: bytes | pa.Buffer) -> None:
         self.publish(self.stage(name, content), name)
 

@@ -1,12 +1,19 @@
-"""Where compiled kernels, the sample and downloaded weights are kept."""
+"""Where compiled kernels, the sample, downloaded weights and the reader's copies of rows are kept."""
 
 import os
+import re
 import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from platformdirs import user_cache_dir
+
+# Memory, and network file systems, which are slow and whose quotas do not show as free space.
+_NOT_LOCAL_DISKS = re.compile(
+    r"tmpfs|ramfs|nfs.*|cifs|smb.*|9p|afs|ceph|lustre|gpfs|beegfs|panfs|wekafs|fuse\..*"
+)
+_MOUNTS = Path("/proc/self/mounts")
 
 
 def cache_dir() -> Path:
@@ -15,6 +22,27 @@ def cache_dir() -> Path:
         return Path(chosen)
     usual = Path(user_cache_dir("rpnprep"))
     return usual if os.path.isdir(usual) or _is_writable(usual) else temporary_cache()
+
+
+def local_cache_dir() -> Path | None:
+    """For gigabytes: `RPNPREP_CACHE`, else the usual or the temporary cache, whichever is on a local disk."""
+    if os.environ.get("RPNPREP_CACHE"):
+        return cache_dir()
+    with suppress(OSError):
+        for find in cache_dir, temporary_cache:
+            if _is_writable(folder := find()) and not _NOT_LOCAL_DISKS.fullmatch(_file_system(folder)):
+                return folder
+    return None
+
+
+def _file_system(folder: Path) -> str:
+    """Its type, where the system says."""
+    try:
+        mounts = dict(line.split()[1:3] for line in os.fsdecode(_MOUNTS.read_bytes()).splitlines())
+    except OSError:
+        return ""
+    folder = folder.resolve()
+    return next((mounts[str(each)] for each in (folder, *folder.parents) if str(each) in mounts), "")
 
 
 def shelter_library_caches() -> None:
