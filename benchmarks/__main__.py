@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from benchmarks import (
     coco_load,
+    coco_size,
     command,
     default_job,
     layers,
@@ -20,6 +21,7 @@ from benchmarks import (
     proposals,
     reading,
     scale,
+    shuffled,
     training,
     unusual,
 )
@@ -41,14 +43,20 @@ SUITES = {
     "coco": coco_load.run,
     "recall": proposal_files.recall,
     "files": proposal_files.files,
+    "shuffled": shuffled.run,
     "scale": scale.run,
+    "cocosize": coco_size.run,
 }
+ON_REQUEST = "scale", "cocosize"
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks", description="Outputs are checked equal before timing."
 )
 parser.add_argument(
-    "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default: all but scale"
+    "suites",
+    nargs="*",
+    metavar="SUITE",
+    help=f"any of {', '.join(SUITES)}; default: all but {' and '.join(ON_REQUEST)}",
 )
 parser.add_argument("--data", type=Path, help="a VOC folder; default: generated annotations")
 parser.add_argument("--maps", type=Path, help="one-level maps of some of its images; default: generated")
@@ -63,7 +71,7 @@ pa.set_cpu_count(1)
 with tempfile.TemporaryDirectory() as scratch:
     inputs = Inputs(Path(scratch), arguments.data, arguments.maps, arguments.fpn_maps)
     print("Inputs:", *(each or "generated" for each in (inputs.data, inputs.maps, inputs.fpn_maps)))
-    for name in arguments.suites or [name for name in SUITES if name != "scale"]:
+    for name in arguments.suites or [name for name in SUITES if name not in ON_REQUEST]:
         print(f"\n{name}")
         for row in SUITES[name](inputs):
             print(row, flush=True)

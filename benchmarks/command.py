@@ -50,7 +50,7 @@ def run(inputs: Inputs) -> Iterator[Row]:
     again = [*RPNPREP, "run", "voc", "--out", out, *anchors]
     yield Row("the same again, nothing changed", statistics.median(timed(again)[0] for _ in range(3)))
 
-    rules = [f"--set={key}={json.dumps(value)}" for key, value in _changed(ONE_LEVEL).items()]
+    rules = as_options(ONE_LEVEL)
     data, maps = inputs.with_maps(32)
     small = ["--data", data, "--rpn", maps, *rules]
     fresh(out, *small)
@@ -78,9 +78,10 @@ def workers(inputs: Inputs) -> Iterator[Row]:
     yield Row("maps on disk to Parquet, 60,000 rows, two workers", two, "one worker", one, 1.8)
 
 
-def _changed(settings: dict[str, Any]) -> dict[str, Any]:
+def as_options(settings: dict[str, Any]) -> list[str]:
     usual = make_job({"preset": settings["preset"]}).dotted() | {"preset": None}
-    return {key: value for key, value in make_job(settings).dotted().items() if value != usual[key]}
+    chosen = make_job(settings).dotted()
+    return [f"--set={key}={json.dumps(value)}" for key, value in chosen.items() if value != usual[key]]
 
 
 def with_stages(work: str, seconds: float, summary: dict[str, Any]) -> Iterator[Row]:

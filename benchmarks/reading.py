@@ -1,8 +1,11 @@
 """The reader on one core: shuffled, with a fresh sample, from a newly opened output."""
 
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -54,8 +57,10 @@ def _epoch(out: Path, read: Callable[[Record, int], object]) -> float:
     order = np.random.default_rng(0).permutation(len(rpnprep.open(out))).tolist()
 
     def epoch() -> None:
-        reader = rpnprep.open(out)
-        for position in order:
-            read(reader[position], 3)
+        with TemporaryDirectory(dir=out.parent) as cache, mock.patch.dict(os.environ, RPNPREP_CACHE=cache):
+            reader = rpnprep.open(out)
+            for position in order:
+                read(reader[position], 3)
 
+    read(rpnprep.open(out)[0], 3)  # the kernels stay in the usual cache
     return race([epoch], len(order), rounds=1)[0]
