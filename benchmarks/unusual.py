@@ -36,9 +36,9 @@ def run(inputs: Inputs) -> Iterator[Row]:
 def _from_the_default_rpn(inputs: Inputs) -> tuple[str, Batch]:
     """The built-in model on 16 of the data set's pictures. Without any, the sample's model on the sample."""
     settings = {"preset": "torchvision", "data.root": str(inputs.voc), "image.flip": False}
-    if not open_dataset(make_job(settings).data).has_pictures:
+    if not open_dataset(make_job(settings)).has_pictures:
         del settings["data.root"]
-    dataset = open_dataset(make_job(settings).data)
+    dataset = open_dataset(make_job(settings))
     source = resolve_rpn(make_job(settings), dataset).source
     job = make_job(settings | {"anchors.strides": STRIDES, "anchors.shapes": source.model.description.shapes})
     variants = variants_of(job, [entry for entry in dataset.entries if entry.picture][-16:])

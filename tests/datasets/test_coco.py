@@ -75,6 +75,11 @@ def test_annotations_of_no_image_are_not_lost_silently(tmp_path):
     assert (result.record.boxes, result.found) == ([], [("unknown_image", "rejection")])
 
 
+def test_but_those_of_images_that_were_cut_from_the_list_are_harmless(tmp_path):
+    result = read_json(tmp_path, coco({}, {"image_id": 9}))
+    assert (result.objects("1"), result.found) == ([CAT], [("unknown_image", "note")])
+
+
 def test_an_image_id_given_twice(tmp_path):
     twice = read_json(tmp_path, coco({}, images=[{}, {}]))
     assert (twice.objects("1"), twice.found) == ([CAT], [("duplicate_id", "repair")])

@@ -35,6 +35,7 @@ FOUND = {
     "named like the split": (["a.jpg"], ["train_pics/a.jpg"], ["val_pics/a.jpg", "pics/a.jpg"]),
     "the fuller folder": (["a.jpg", "b.jpg"], ["x/a.jpg", "x/b.jpg"], ["w/a.jpg"]),
     "not the masks": (["a.jpg"], ["photos/a.bmp"], ["train_masks/a.png"]),
+    "nor masks of the same type": (["a.png"], ["photos/a.png"], ["train_masks/a.png"]),
     "letter case": (["Day/IMG_1.JPG"], ["day/img_1.jpg"], []),
     "composition": (["caf\u00e9.jpg"], ["x/cafe\u0301.jpg"], []),
     "no suffix": (["a.1"], ["x/a.1.jpg"], ["x/a.jpg"]),

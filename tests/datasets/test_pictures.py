@@ -95,6 +95,12 @@ def test_a_deep_picture_spans_black_to_white(values):
     assert np.count_nonzero(np.abs(pixels - RAMP * 255) > 1.5) <= 1
 
 
+def test_a_margin_without_data_does_not_darken_the_rest():
+    values = np.pad(RAMP, 8, constant_values=3e38).astype(np.float32)
+    pixels = np.asarray(decode_picture(encode(Image.fromarray(values), "TIFF"), 1, False))
+    assert np.abs(pixels[8:-8, 8:-8, 0] - RAMP * 255).max() <= 1.5
+
+
 def test_one_shade_and_12_bit_colour_are_not_black():
     flat = encode(Image.new("F", (4, 4), 0.25), "TIFF")
     assert load_picture(flat, 1, False, (4, 4)).min() == 255

@@ -1,13 +1,16 @@
 """Public data sets, and files as labelling tools write them."""
 
+import json
 from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from rpnprep.config import make_job
 from rpnprep.datasets.formats.voc import VOC_CLASSES
+from rpnprep.geometry.variants import make_variants
 from rpnprep.ops.ground_truth import CROWD, DIFFICULT, DONTCARE, ORDINARY
 from rpnprep.stages.resolved_job import ResolvedJob
 from rpnprep.stages.shard import compute_shard
@@ -80,6 +83,26 @@ def test_coco_equals_pycocotools(shared):
             for each in reference.imgToAnns[image_id]
             for x, y, w, h, kind in [(*each["bbox"], CROWD if each["iscrowd"] else ORDINARY)]
         ]
+
+
+@pytest.mark.parametrize("preset", ["tffrcnn", "py-faster-rcnn"])
+def test_coco_under_the_classic_presets_is_in_whole_pixels(shared, preset):
+    """Their loader ends a box at x + width - 1, inside the image, and keeps the corners as integers."""
+    document = json.loads((shared / "data/coco/annotations/instances_val2017.json").read_text())
+    records = list(read(shared / "data/coco", "coco", preset=preset).records.values())
+    job = make_job({"preset": preset, "data.format": "coco", "boxes.crowd": "keep", "image.flip": False})
+    variants, _ = make_variants(records, job)
+    expected = [
+        np.array(
+            [x, y, min(x + max(w - 1, 0), record.width - 1), min(y + max(h - 1, 0), record.height - 1)]
+        ).astype(int)
+        * scale
+        for record, scale in zip(records, variants.scale, strict=True)
+        for x, y, w, h in (
+            each["bbox"] for each in document["annotations"] if str(each["image_id"]) == record.image_id
+        )
+    ]
+    np.testing.assert_array_equal(variants.ground_truth.boxes, np.array(expected, np.float32))
 
 
 def test_kitti(shared):

@@ -5,6 +5,7 @@ import pytest
 
 import rpnprep
 from rpnprep.errors import UsageError
+from tests import running
 
 pytestmark = pytest.mark.full
 
@@ -39,7 +40,8 @@ REFUSALS = {
     "yolo-pose-no-kpt-shape": "polygon or a box .* data.long_rows",
 }
 SETTINGS = {
-    **dict.fromkeys(("coco-ignore-flag", "coco-mmdet-filters"), {"preset": "mmdet"}),  # noqa: RUF024
+    "coco-ignore-flag": {"preset": "mmdet"},
+    "coco-mmdet-filters": {"preset": "mmdet"},
     "voc-class-split": {"data.split": "cup_train"},
     "yolo-no-names": {"data.classes": ["cup"]},
 }
@@ -54,7 +56,7 @@ CLASSES = {
 def run(shared, name, out):
     data = shared / "data/layouts" / name / ("annotations/lvis_v1_val.json" if "beside" in name else "")
     format = name.partition("-")[0].replace("float", "yolo")
-    return rpnprep.run(format, data=data, out=out, rpn="none", workers=0, settings=SETTINGS.get(name))
+    return running.run(data, out, {"data.format": format, **SETTINGS.get(name, {})})
 
 
 def test_every_folder_has_a_case(shared):

@@ -46,27 +46,21 @@ def number_categories(
     found = _joined(files, notes)
     if settings.class_order == "id":
         found.sort(key=lambda each: (each.is_late, _id_order(each.category.id)))
-    parents = {each.category.parent for each in found}
+    parents = {class_key(each.category.parent) for each in found}
+    drops = settings.placeholder_classes == "drop"
 
     names: dict[str, dict[str, str]] = {file: {} for file in files}
     classes: dict[str, str] = {}  # name: id
     for (category_id, name, parent), ids, _ in found:
         file = next(iter(ids))
-        is_placeholder = class_key(name).strip("_ ") in BACKGROUND or (name in parents and name != parent)
-        if not _is_a_name(name):
-            pass  # reported for each image that uses it
-        elif settings.placeholder_classes == "drop" and class_key(name) == DONTCARE_KEY:
-            pass
-        elif (
-            settings.placeholder_classes == "drop"
-            and is_placeholder
-            and not any(own in used_ids(each) for each, own in ids.items())
-        ):
+        key = class_key(name)
+        is_placeholder = key.strip("_ ") in BACKGROUND or (key in parents and key != class_key(parent))
+        if drops and is_placeholder and key and not any(own in used_ids(each) for each, own in ids.items()):
             detail = (
-                f"{name!r} ({category_id}) is a background or parent category without objects: not a class"
+                f"{name!r:.60} ({category_id}) is a background or parent category without objects: no class"
             )
             notes.append(note("unused_category", file, detail))
-        else:
+        elif _is_a_name(name) and not (drops and key == DONTCARE_KEY):
             if name in classes:
                 detail = f"the classes {classes[name]} and {category_id} are both named {name!r}"
                 while name in classes:
@@ -111,6 +105,7 @@ def _joined(files: Mapping[str, Sequence[Category]], notes: list[Problem]) -> li
 
 
 def _is_a_name(name: str) -> bool:
+    """One that is not is reported for each image that uses it."""
     try:
         return bool(check_name(name))
     except Rejection:

@@ -25,7 +25,7 @@ from rpnprep.datasets.types import Entry
 from rpnprep.errors import UsageError
 
 PICTURE_FOLDERS = ("images", "JPEGImages", "data", "PNGImages", "imgs", "img")
-# These hold a file for each picture, with its stem. They count only if they have a whole name.
+# These hold a file for each picture, with its stem. They come last, and count only if they have a whole name.
 DERIVED = re.compile(r"(?i)mask|segmentation|panoptic|semantic|depth|pixelmap|thumb")
 TOO_COMMON = 64  # a name or an end of a path that more folders have tells nothing
 
@@ -182,7 +182,12 @@ class PictureSearch:
             held = dict(self._held(folder, sought))
             exact = sum(names[place] == file for place, file in held.items())
             if held and not self._is_ruled_out(folder, prefix, tail, held.values(), bool(exact), hints):
-                ranks[folder] = *_kinship(folder, join(hints.near, prefix)), len(held), exact
+                ranks[folder] = (
+                    not DERIVED.search(folder),
+                    *_kinship(folder, join(hints.near, prefix)),
+                    len(held),
+                    exact,
+                )
         for _, equals in groupby(sorted(ranks, key=ranks.__getitem__, reverse=True), ranks.__getitem__):
             yield list(equals)
 

@@ -138,7 +138,10 @@ def _to_8_bits(picture: Image.Image) -> Image.Image:
     else:  # of 16-bit colour, Pillow keeps the high bytes
         values = np.asarray(picture.convert("RGB"), np.float64) * 257
     finite = values[np.isfinite(values)]
-    black, white = np.percentile(finite, [OUTLIERS, 100 - OUTLIERS]) if finite.size else (0, 0)
+    usual = finite
+    if picture.mode == "F":  # an extreme value may stand for "no data", in any number of pixels
+        usual = finite[(finite > finite.min(initial=np.inf)) & (finite < finite.max(initial=-np.inf))]
+    black, white = np.percentile(usual, [OUTLIERS, 100 - OUTLIERS]) if usual.size else (0, 0)
     if picture.mode != "F" and black >= 0 and 2**14 <= white < 2**16:
         black, white = 0, 2**16 - 1
     elif black == white:  # one shade, or a few spots on it

@@ -16,13 +16,14 @@ import msgspec
 
 from rpnprep.config import Job
 from rpnprep.datasets.categories import Category, number_categories
-from rpnprep.datasets.entries import merge, once, with_problem
+from rpnprep.datasets.entries import merge, note, once, with_problem
 from rpnprep.datasets.folders import join
 from rpnprep.datasets.formats import coco_json
 from rpnprep.datasets.formats.coco_files import Files, find_files, split_name
 from rpnprep.datasets.formats.coco_json import Document, Id, ImageEntry, id_text
 from rpnprep.datasets.formats.values import check_count, flag, number, side
 from rpnprep.datasets.picture_search import Matches, PictureSearch, as_path, named_folder
+from rpnprep.datasets.problems import Problem
 from rpnprep.datasets.splits import is_of_another_split, roles
 from rpnprep.datasets.types import Annotation, Dataset, Entry, Label, Listing, Located
 from rpnprep.errors import Rejection, UsageError
@@ -92,7 +93,7 @@ def _list_images(files: Files, job: Job) -> Listing:
         paths = list(map(_paths, documents[file].images))
         pictures = search.find(paths, _usual_folders(files, split), file, is_foreign)
         earlier = {_identity(entry) for group in groups.values() for entry in group}
-        entries = _entries(documents[file], file, _Names(numbering.names[file]), pictures)
+        entries = _entries(documents[file], file, _Names(numbering.names[file]), pictures, numbering.notes)
         groups[split] = [entry for entry in entries if not earlier or _identity(entry) not in earlier]
     merged = merge(groups)
     example = next((_paths(image)[0] for each in documents.values() for image in each.images), "")
@@ -176,7 +177,9 @@ class _Names(dict[Id | None, tuple[str, str]]):
         return self[key]
 
 
-def _entries(document: Document, file: str, names: _Names, pictures: Matches) -> Iterator[Entry]:
+def _entries(
+    document: Document, file: str, names: _Names, pictures: Matches, notes: list[Problem]
+) -> Iterator[Entry]:
     objects = _by_image(document)
     counts = Counter(id_text(image.id) for image in document.images)
     files = defaultdict(set)
@@ -207,9 +210,14 @@ def _entries(document: Document, file: str, names: _Names, pictures: Matches) ->
             yield with_problem(entry, "duplicate_id", "rejection", "different images have this id")
         else:
             yield once(entry, counts[image_id], "`images`")
+    # A subset is often made by cutting `images` alone. If no annotation finds its image, the ids are wrong.
+    is_subset = not objects.keys().isdisjoint(counts)
     for image_id in objects.keys() - counts.keys():
         detail = f"{len(objects[image_id])} annotations have this image_id, but no image does"
-        yield with_problem(Entry(image_id, file, None, b""), "unknown_image", "rejection", detail)
+        if is_subset:
+            notes.append(note("unknown_image", file, detail, image_id))
+        else:
+            yield with_problem(Entry(image_id, file, None, b""), "unknown_image", "rejection", detail)
 
 
 def _by_image(document: Document) -> dict[str, list[coco_json.Object]]:
