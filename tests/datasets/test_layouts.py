@@ -27,6 +27,10 @@ LAYOUTS = {
         "train/more/images/b": "train/more/labels/b",
         "train/loose/c": "train/loose/c",
     },
+    "other splits' names": {
+        "images/train2019/a": "labels/train2019/a",
+        "images/val2019/z": "labels/val2019/z",
+    },
     "sites": {"s1/images/a": "s1/labels/a", "s2/images/a": "s2/labels/a"},
     "flat labels": {"images/a": "labels/a", "images/batch2/b": "labels/b"},
     "other names": {"train/photos/a": "train/labels/a", "val/photos/z": "val/labels/z"},
@@ -158,6 +162,12 @@ def test_lines_of_a_split_file(tmp_path, lines, ids):
             "annotations/instances_val2017",
         ),
         (["train/annotation_coco", "val/annotation_coco"], None, "train/annotation_coco"),
+        (["labels/train", "labels/val"], None, "labels/train"),
+        (
+            ["annotations/train/instances", "annotations/valid/instances"],
+            "val",
+            "annotations/valid/instances",
+        ),
         (["train/labels", "raw/instances_train2017"], None, "train/labels"),
         (["valid/annotations/instances_default"], None, "valid/annotations/instances_default"),
     ],
@@ -165,6 +175,14 @@ def test_lines_of_a_split_file(tmp_path, lines, ids):
 def test_the_coco_file_that_is_meant(tmp_path, files, split, chosen):
     write(tmp_path, {f"{name}.json": coco() for name in files} | {"info.json": '{"name": "pets"}'})
     assert read(tmp_path, "coco", split=split).record.annotation == f"{chosen}.json"
+
+
+def test_a_second_training_file_is_mentioned_unless_the_split_is_named(tmp_path):
+    write(tmp_path, dict.fromkeys(["train.json", "train_fixed.json", "val.json"], coco()))
+    assert [each[1::2][:2] for each in read(tmp_path, "coco").problems] == [
+        ("train_fixed.json", "other_annotations")
+    ]
+    assert read(tmp_path, "coco", split="train").problems == []
 
 
 @pytest.mark.parametrize(

@@ -149,6 +149,39 @@ def test_kitti_takes_neither_a_test_picture_nor_the_other_cameras(tmp_path):
     assert (result.pictures, result.found) == ({"a": "training/image_2/a.png"}, [("no_picture", "note")])
 
 
+@pytest.mark.parametrize(
+    ("format", "files", "found"),
+    [
+        ("voc", {"Annotations/a.jpg.xml": xml()}, "JPEGImages/a.jpg"),
+        ("voc", {"VOCdevkit/VOC2007/Annotations/a.xml": xml()}, "shots/a.jpg"),
+        (
+            "kitti",
+            {
+                "label_2.zip.d/training/label_2/a.txt": kitti(),
+                **pictures("im/testing/image_2/a.png", "im/training/image_3/a.png"),
+            },
+            "im/training/image_2/a.png",
+        ),
+        ("yolo", {"train.txt": "/old/pics/a.jpg", "labels/a.txt": "", "classes.txt": "cat"}, "images/a.jpg"),
+        (
+            "yolo",
+            {
+                "train.txt": "a",
+                "labels/train/a.txt": "",
+                "classes.txt": "cat",
+                **pictures("images/val/a.jpg"),
+            },
+            "images/train/a.jpg",
+        ),
+        ("yolo", {"data.yaml": "train: labels\nnames: [cat]", "labels/a.txt": ""}, "shots/a.jpg"),
+        ("coco", {"val.json": coco(), **pictures("images/a.jpg")}, "val_images/a.jpg"),
+    ],
+)
+def test_other_layouts(tmp_path, format, files, found):
+    result = read(write(tmp_path, files | pictures(found)), format)
+    assert (result.record.file, result.problems) == (found, [])
+
+
 def test_many_folders_with_the_same_names(tmp_path):
     names = [f"video{video}/frames/{frame}.jpg" for video in range(70) for frame in range(2)]
     result = search(tmp_path, [f"/old/{name}" for name in names], [f"new/{name}" for name in names[1:]])

@@ -93,6 +93,10 @@ class Folders:
     def pictures(self, folder: str) -> dict[str, str]:
         return self.stems(folder, picture_suffixes())
 
+    def has_pictures(self, top: str) -> bool:
+        """In it, or below it."""
+        return any(map(self.pictures, self.walk(top, only_readable=True)))
+
     def has(self, folder: str, stem: str, suffix: str) -> bool:
         return stem in self._list(folder).stems.get(suffix, ())
 

@@ -28,6 +28,12 @@ def is_of_another_split(folder: str, own: str) -> bool:
     return bool(theirs and ours and theirs.isdisjoint(ours))
 
 
+def training_splits(names: Collection[str]) -> list[str]:
+    """Those named for training, such as `train_2019`, if others are named for validation or testing."""
+    training = [name for name in names if roles(name) == {"train"}]
+    return training if any(roles(name) - {"train"} for name in names) else []
+
+
 def choose_splits(
     root: Path, asked: Sequence[str], existing: Collection[str], usual: Sequence[str]
 ) -> tuple[str, ...]:

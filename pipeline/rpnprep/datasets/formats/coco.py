@@ -80,6 +80,11 @@ def _list_images(files: Files, job: Job) -> Listing:
     def stems_of(file: str) -> set[str]:
         return {Path(path).stem for image in document(file).images for path in _paths(image)}
 
+    read = " and ".join(documents)
+    notes = [
+        note("other_annotations", file, f"{read} is read instead; data.root may name either")
+        for file in files.passed_over
+    ]
     groups: dict[str, list[Entry]] = {}
     for split, file in files.chosen.items():
 
@@ -93,11 +98,11 @@ def _list_images(files: Files, job: Job) -> Listing:
         paths = list(map(_paths, documents[file].images))
         pictures = search.find(paths, _usual_folders(files, split), file, is_foreign)
         earlier = {_identity(entry) for group in groups.values() for entry in group}
-        entries = _entries(documents[file], file, _Names(numbering.names[file]), pictures, numbering.notes)
+        entries = _entries(documents[file], file, _Names(numbering.names[file]), pictures, notes)
         groups[split] = [entry for entry in entries if not earlier or _identity(entry) not in earlier]
     merged = merge(groups)
     example = next((_paths(image)[0] for each in documents.values() for image in each.images), "")
-    return Listing(merged, numbering.classes, numbering.notes, search.unmatched(merged, example))
+    return Listing(merged, numbering.classes, notes + numbering.notes, search.unmatched(merged, example))
 
 
 def _categories(files: Files, documents: dict[str, Document]) -> dict[str, list[Category]]:
@@ -128,7 +133,8 @@ def _category(written: coco_json.Category) -> Category:
 
 def _usual_folders(files: Files, split: str) -> list[str]:
     beside = posixpath.dirname(files.chosen[split])
-    places = (split, f"images/{split}", f"{split}/images", join(beside, "data"), "images", "JPEGImages")
+    own = split, f"images/{split}", f"{split}/images", f"{split}_images", f"images_{split}"
+    places = *own, join(beside, "data"), "images", "JPEGImages"
     return list(dict.fromkeys([*filter(None, (files.folders.find("", each) for each in places)), beside, ""]))
 
 

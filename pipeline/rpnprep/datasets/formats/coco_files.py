@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,66 +25,82 @@ class Files(NamedTuple):
     folders: Folders
     chosen: dict[str, str]  # by split
     siblings: list[str]  # those and the data set's other splits, the training split first
+    passed_over: list[str]  # other training files, where the job named none
 
 
 def find_files(given: Path, asked: Sequence[str]) -> Files:
     """`given` is the data set's folder, its `annotations` folder, or one of its JSON files."""
+    if given.is_file() and given.suffix.lower() in (".yaml", ".yml", ".xml", ".txt"):
+        raise NoData(f"{given} is not a JSON file")
     folder = given.parent if given.is_file() else given
     inner = folder.name if folder.name.lower() == "annotations" else ""
     folders = Folders(folder.parent if inner else folder)
     named = join(inner, given.name) if given.is_file() else None
-    found = _json_files(folders, inner) if inner or named else list(_everywhere(folders))
+    found = _json_files(folders, inner) if named else _candidates(folders, inner)
     by_split = defaultdict(list)
     for file in found:
         by_split[split_name(file)].append(file)
     if named:
-        if given.suffix.lower() in (".yaml", ".yml", ".xml", ".txt"):
-            raise NoData(f"{given} is not a JSON file")
         by_split[split_name(named)] = [named]
-        asked = asked or [split_name(named)]
-    elif not asked:
-        asked = [name for name in by_split if name.lower() in USUAL_SPLITS]
-        asked = sorted(asked, key=lambda name: USUAL_SPLITS.index(name.lower()))[:1] or _default(
-            folders, found
-        )
-    if not by_split or not asked:
+    wanted = asked or ([split_name(named)] if named else _default(folders, found))
+    if not (by_split and wanted):
         looked = f"annotations/*.json, *.json and SPLIT/{PLAIN_NAMES[0]}"
         raise NoData(f"{folder} holds no COCO data: looked for {looked}")
 
     chosen = {}
-    for split in choose_splits(folders.root, [_meaning(name, by_split) for name in asked], by_split, ()):
-        files = by_split[split] if len(by_split[split]) == 1 else _detection_files(folders, by_split[split])
+    for split in choose_splits(folders.root, [_meaning(name, by_split) for name in wanted], by_split, ()):
+        files = _detection_files(folders, by_split[split]) or by_split[split]
         if len(files) > 1:
-            raise UsageError(
-                f"{folders.root} has several files for {split}; set data.root to one of: {listed(files)}"
-            )
-        chosen[split] = (files or by_split[split])[0]
+            several = f"{folders.root} has several files for {split}"
+            raise UsageError(f"{several}; set data.root to one of: {listed(files)}")
+        chosen[split] = files[0]
     families = set(map(_family, chosen.values()))
     siblings = {*chosen.values(), *(file for file in found if _family(file) in families)}
-    return Files(folders, chosen, sorted(siblings, key=lambda file: (roles(file) != {"train"}, file)))
+    rivals = (
+        []
+        if asked or named
+        else [file for file in found if file not in siblings and roles(file) == {"train"}]
+    )
+    return Files(
+        folders,
+        chosen,
+        sorted(siblings, key=lambda file: (roles(file) != {"train"}, file)),
+        [file for file in rivals if not OTHER_TASKS.search(file)],
+    )
 
 
 def split_name(file: str) -> str:
     """`train2017` for annotations/instances_train2017.json, and `train` for any file in train/."""
-    top, slash, _ = file.partition("/")
-    name = posixpath.basename(file)
-    if slash and top.lower() != "annotations":
-        return top
-    return EVERYTHING if name.lower() in PLAIN_NAMES else re.sub(r"(?i)^instances_|\.json$", "", name)
+    *above, name = file.split("/")
+    above = [folder for folder in above if folder.lower() != "annotations"]
+    if split := next(filter(SPLIT_WORD.fullmatch, above), None):
+        return split
+    if name.lower() in PLAIN_NAMES:
+        return above[-1] if above else EVERYTHING
+    return re.sub(r"(?i)^instances_|\.json$", "", name)
 
 
-def _everywhere(folders: Folders) -> Iterator[str]:
-    yield from _json_files(folders, "")
-    for name in folders.subfolders(""):
-        if name.lower() == "annotations":
-            yield from _json_files(folders, name)
-        elif SPLIT_WORD.fullmatch(name):
-            for folder in filter(None, (name, folders.find(name, "annotations"))):
-                yield from _json_files(folders, folder)
+def _candidates(folders: Folders, inner: str) -> list[str]:
+    """The files in the usual places; or else any whose path names a split, such as labels/train.json."""
+    usual = _json_files(folders, inner)
+    for name in () if inner else folders.subfolders(""):
+        if name.lower() == "annotations" or SPLIT_WORD.fullmatch(name):
+            places = filter(None, (name, folders.find(name, "annotations")))
+            usual += [file for place in places for file in _json_files(folders, place)]
         else:
-            yield from (
-                file for file in _json_files(folders, name) if posixpath.basename(file).lower() in PLAIN_NAMES
-            )
+            usual += filter(_is_plain, _json_files(folders, name))
+    if any(
+        roles(file) or _is_plain(file) or not coco_json.is_other_json(folders.root / file) for file in usual
+    ):
+        return usual
+    every = (
+        file for folder in folders.walk(inner, only_readable=True) for file in _json_files(folders, folder)
+    )
+    return [file for file in every if roles(file) or _is_plain(file)] or usual
+
+
+def _is_plain(file: str) -> bool:
+    return posixpath.basename(file).lower() in PLAIN_NAMES
 
 
 def _json_files(folders: Folders, folder: str) -> list[str]:
@@ -95,9 +111,11 @@ def _json_files(folders: Folders, folder: str) -> list[str]:
 
 
 def _default(folders: Folders, files: list[str]) -> list[str]:
-    """The only file's split, or the training split of the only data set."""
-    if len(files) > 1:
-        files = _detection_files(folders, files)
+    """The usual training split; or else the only file's split, or the training split of the only data set."""
+    names = sorted(set(map(split_name, files)))
+    if usual := [name for wanted in USUAL_SPLITS for name in names if name.lower() == wanted]:
+        return usual[:1]
+    files = _detection_files(folders, files)
     training = [file for file in files if roles(file) == {"train"}]
     if len(training) == 1 and len(set(map(_family, files))) == 1:
         files = training
@@ -109,11 +127,10 @@ def _default(folders: Folders, files: list[str]) -> list[str]:
 
 
 def _meaning(asked: str, splits: dict[str, list[str]]) -> str:
-    """`val` may stand for lvis_v1_val or val2017, if that is the only one."""
+    """`val` may stand for lvis_v1_val, val2017 or valid, if that is the only one."""
     if asked.lower() in map(str.lower, splits):
         return asked
-    word = re.compile(rf"(?i)(?<![a-z]){re.escape(asked)}(?![a-z])")
-    having = [name for name in splits if asked and word.search(name)]
+    having = [name for name in splits if roles(name) == {asked.lower()} or asked in SPLIT_WORD.findall(name)]
     having = [name for name in having if not OTHER_TASKS.search(name)] or having
     return having[0] if len(having) == 1 else asked
 

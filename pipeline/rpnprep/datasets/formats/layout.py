@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from rpnprep.datasets.folders import Folders, below, is_within, join
 from rpnprep.datasets.picture_search import PICTURE_FOLDERS
-from rpnprep.datasets.splits import EVERYTHING, SPLIT_NAMES, SPLIT_WORD, choose_splits
+from rpnprep.datasets.splits import EVERYTHING, SPLIT_NAMES, SPLIT_WORD, choose_splits, training_splits
 from rpnprep.datasets.types import NoData
 
-USUAL_SPLITS = ("trainval", "train", "training", "train2017", "default", EVERYTHING)  # `default` is CVAT's
+USUAL_SPLITS = ("trainval", "train", "default")  # `default` is CVAT's
 BACKGROUND = re.compile(r"(?i)background|negative")  # a folder of pictures without objects
 
 
@@ -91,7 +91,9 @@ def find_splits(layout: Layout, root: Path, asked: Sequence[str]) -> Found:
     if asked:
         wanted = [name for split in asked for name in meanings(split) or [split]]
     else:
-        wanted = next(filter(None, map(meanings, USUAL_SPLITS)), [])
+        of_folders = [name for name, own in sources.items() if not own[0].split_file]
+        usual = next(filter(None, map(meanings, USUAL_SPLITS)), [])
+        wanted = usual or training_splits(of_folders) or meanings(EVERYTHING)
     names = choose_splits(folders.root, wanted, sources, USUAL_SPLITS)
     chosen = [source for name in names for source in sources[name]]
     return Found(folders, {part.folder: part for part in parts}, names, chosen)
@@ -104,7 +106,13 @@ def _sources(layout: Layout, folders: Folders, parts: Sequence[Part]) -> Iterato
         }
         if not part.name:
             if len(own) == 1 and not folders.stems(part.annotations, (layout.suffix,)):
-                own |= {name: Source(part, None, name) for name in folders.subfolders(part.annotations)}
+                pictures = None if layout.states_size else folders.find(part.folder, *layout.pictures)
+                names = (
+                    name
+                    for top in filter(None, (part.annotations, pictures))
+                    for name in folders.subfolders(top)
+                )
+                own |= {name: Source(part, None, name) for name in names}
             yield from own.items()
         elif part.split_files:
             yield from ((f"{layout.prefix(part.name)}_{name}", source) for name, source in own.items())
@@ -125,7 +133,11 @@ def _find_parts(layout: Layout, root: Path) -> tuple[Folders, list[Part]]:
             return folders, [_part(layout, folders, "", "", [annotations])]
     if inside:
         return folders, [_part(layout, folders, "", "", inside)]
-    if wrapper := folders.find("", layout.wrapper):
+
+    def would_lose_pictures(inner: str) -> bool:
+        return not folders.has_pictures(inner) and folders.has_pictures("")
+
+    if (wrapper := folders.find("", layout.wrapper)) and not would_lose_pictures(wrapper):
         return _find_parts(layout, root / wrapper)
 
     parts = _parts_below(layout, folders)
@@ -137,9 +149,8 @@ def _find_parts(layout: Layout, root: Path) -> tuple[Folders, list[Part]]:
     only = parts[0].name
     if not only or only != parts[-1].name or only.lower() in SPLIT_NAMES:
         return folders, parts
-    with_pictures = list(filter(folders.pictures, folders.walk("", only_readable=True)))
-    if len(parts) == 1 and with_pictures and not any(is_within(each, only) for each in with_pictures):
-        return folders, [parts[0]._replace(name="")]  # a root further down would lose the pictures
+    if len(parts) == 1 and would_lose_pictures(only):
+        return folders, [parts[0]._replace(name="")]
     return _find_parts(layout, root / only)
 
 
@@ -166,7 +177,9 @@ def _parts_in(layout: Layout, folders: Folders, top: str) -> list[Part]:
             taken.add(folder)
             continue
         pictures = folders.find(folder, *layout.pictures)
-        found = _annotation_folders(layout, folders, folder) or [folder] * _is_paired(layout, folders, folder)
+        found = [each for each in _annotation_folders(layout, folders, folder) if each not in taken]
+        if not found and _is_paired(layout, folders, folder):
+            found = [folder]
         if found:
             labelled.append(_part(layout, folders, top, folder, found))
             if folder == top and labelled[0].split_files:

@@ -113,6 +113,9 @@ class _Pairing:
         lacking = {
             self._file(stem): stem for stem, at in self._places.items() if at not in self._matches.pictures
         }
+        doubled = [stem for stem in lacking.values() if without_suffix(stem) != stem]  # as in a.jpg.xml
+        for stem in doubled:
+            paths[self._places[stem]] += (stem,)
         groups = scan_files(memo, f"pictures {self._part.folder}", self._found.folders.root, lacking, read)
         for file, named in (each for group in groups for each in group.items()):
             stem = lacking[file]
@@ -122,7 +125,7 @@ class _Pairing:
                 other = join(folder, without_suffix(posixpath.basename(path)))
                 if other == stem or other not in self._places:
                     paths[self._places[stem]] += (path if "/" in path else join(folder, path),)
-        return any(groups)
+        return any([doubled, *groups])
 
     def _unlabelled(self, subfolder: str) -> Iterator[Entry]:
         """A picture is an image where annotations give no size. Elsewhere it may just not be labelled yet."""

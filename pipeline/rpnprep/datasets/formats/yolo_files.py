@@ -12,15 +12,24 @@ from rpnprep.datasets.entries import as_background, merge, note, once, twins_not
 from rpnprep.datasets.folders import Folders, below, is_within, join, tails
 from rpnprep.datasets.formats import layout, pairing
 from rpnprep.datasets.formats.yolo_names import Description
-from rpnprep.datasets.picture_search import PICTURE_FOLDERS, PictureSearch
+from rpnprep.datasets.picture_search import PICTURE_FOLDERS, PictureSearch, as_path
 from rpnprep.datasets.pictures import without_suffix
 from rpnprep.datasets.problems import Problem
-from rpnprep.datasets.splits import EVERYTHING, SPLIT_NAMES, choose_splits, split_lines, without_comment
+from rpnprep.datasets.splits import (
+    EVERYTHING,
+    SPLIT_NAMES,
+    choose_splits,
+    is_of_another_split,
+    split_lines,
+    training_splits,
+    without_comment,
+)
 from rpnprep.datasets.types import Classes, Entry, Listing, NoData
 from rpnprep.errors import UsageError
 from rpnprep.support.memo import Memo
 
 USUAL_SPLITS = ("train", "train2017", EVERYTHING)
+LABEL_FOLDERS = ("labels", "annotations")
 TEXT = (".txt",)
 
 
@@ -40,6 +49,8 @@ def find_splits(given: Path, description: Description, asked: Sequence[str], pic
     folder = given.parent if given.is_file() else given
     folders, places = _places(folder, description, given.is_file())
     if places and pictures is None:
+        if not asked and {"train", "train2017"}.isdisjoint(map(str.lower, places)):
+            asked = training_splits(places)
         chosen = choose_splits(folders.root, asked, places, USUAL_SPLITS)
         return Splits(
             folders.root,
@@ -69,8 +80,10 @@ def _places(folder: Path, description: Description, was_named: bool) -> tuple[Fo
     roots = [folder, Path(os.path.abspath(folder / description.path))]
     declared = [place for places in description.splits.values() for place in places]
     for root in roots[::-1] if was_named else roots:
-        if any(_locate(root, place) is not None for place in declared):
-            return Folders(root), description.splits
+        folders = Folders(root)
+        found = (each for place in declared if (each := _locate(root, place)) is not None)
+        if any((root / each).is_file() or folders.has_pictures(each) for each in found):
+            return folders, description.splits
     folders = Folders(folder)
     return folders, dict(_usual_places(folders))
 
@@ -78,15 +91,16 @@ def _places(folder: Path, description: Description, was_named: bool) -> tuple[Fo
 def _usual_places(folders: Folders) -> Iterator[tuple[str, list[str]]]:
     """Later places override earlier ones."""
 
-    def has_pictures(top: str) -> bool:
-        return any(map(folders.pictures, folders.walk(top, only_readable=True)))
-
     def first(*names: str) -> str | None:
         found = filter(None, (folders.find("", name) for name in names))
-        return next((each for each in found if each not in sites and has_pictures(each)), None)
+        return next((each for each in found if each not in sites and folders.has_pictures(each)), None)
 
-    sites = [name for name in folders.subfolders("") if folders.find(name, "images") and has_pictures(name)]
-    splits = [name for name in folders.subfolders("") if name.lower() in SPLIT_NAMES and has_pictures(name)]
+    sites = [
+        name for name in folders.subfolders("") if folders.find(name, "images") and folders.has_pictures(name)
+    ]
+    splits = [
+        name for name in folders.subfolders("") if name.lower() in SPLIT_NAMES and folders.has_pictures(name)
+    ]
     images = first("images", "JPEGImages", "obj_train_data", "obj")
     if images is None and folders.pictures(""):
         yield EVERYTHING, [""]
@@ -129,6 +143,7 @@ class _Pairs:
     def __init__(self, folders: Folders) -> None:
         self._folders = folders
         self._root = folders.root
+        self._search = PictureSearch(folders)
         self._locate = cache(self._locate_once)
         self._label_folders = cache(self._find_label_folders)
         self._twins = cache(lambda folder: folders.twins([folder]))
@@ -148,9 +163,7 @@ class _Pairs:
                 f"{self._root}: no picture of {places[0]!r:.200} has labels, such as {example!r:.200}"
             )
         example = self._notes[0].file if self._notes else ""
-        return Listing(
-            entries, Classes((), ""), self._notes, PictureSearch(self._folders).unmatched(entries, example)
-        )
+        return Listing(entries, Classes((), ""), self._notes, self._search.unmatched(entries, example))
 
     def _add(self, place: str) -> None:
         if without_suffix(place) != place and not (self._root / place).is_dir():
@@ -209,23 +222,34 @@ class _Pairs:
 
     def _add_listed(self, lines: list[str], beside: str, where: str) -> None:
         """`beside` is the folder that a bare name, or a path that starts with `./`, is in."""
-        for line, count in Counter(line.replace("\\", "/") for line in lines).items():
-            if without_suffix(line) == line or line.startswith("#"):
-                line = without_comment(line)
-            if not line:
-                continue
+        counts: Counter[str] = Counter()
+        for line in lines:
+            is_a_picture = without_suffix(line) != line and not line.startswith("#")
+            counts[as_path(line if is_a_picture else without_comment(line))] += 1
+        del counts[""]
+        places = {}  # by line: the picture's folder and stem
+        for line in counts:
             written, name = posixpath.split(line)
             folder = self._locate(
                 posixpath.join(beside, written) if line.startswith("./") or not written else written
             )
-            if folder is None:
+            if folder is not None and self._folders.pictures(folder):
+                places[line] = folder, without_suffix(name)
+        moved = [line for line in counts if line not in places]
+        found = self._search.find(
+            [[line] for line in moved], [], where, lambda folder, _: is_of_another_split(folder, where)
+        )
+        places |= {moved[at]: posixpath.split(without_suffix(each)) for at, each in found.pictures.items()}
+        known = set(map(posixpath.dirname, places))
+        for line, count in counts.items():
+            if posixpath.dirname(line) not in known:
                 raise UsageError(f"{self._root}: {where} lists {line!r:.200}, whose folder is not there")
-            stem = without_suffix(name)
+            folder, stem = places.get(line, ("", ""))
             if stem in self._folders.pictures(folder):
                 self._keep(folder, once(self._entry(folder, stem, stem), count, where))
             else:
                 detail = f"it lists {line:.200}, which is not there and is left out"
-                self._notes.append(note("no_picture", where, detail, stem))
+                self._notes.append(note("no_picture", where, detail, Path(line).stem))
 
     def _entry(self, folder: str, stem: str, image_id: str) -> Entry:
         picture = join(folder, stem + self._folders.pictures(folder)[stem])
@@ -259,7 +283,8 @@ class _Pairs:
                 )
             else:
                 fits = part.lower() in map(str.lower, PICTURE_FOLDERS)
-            if fits and (found := self._folders.find(above, "/".join(["labels", *parts[place + 1 :]]))):
+            mirrors = ("/".join([name, *parts[place + 1 :]]) for name in LABEL_FOLDERS)
+            if fits and (found := self._folders.find(above, *mirrors)):
                 return found
         return None
 
