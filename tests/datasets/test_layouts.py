@@ -218,6 +218,16 @@ def test_data_of_another_format_is_named(tmp_path, job, data):
             read(tmp_path, job, classes=classes)
 
 
+def test_but_a_fault_of_the_jobs_own_format_is_not_put_down_to_that(tmp_path):
+    lay_out(
+        tmp_path,
+        "yolo",
+        {"images/a": "labels/a"},
+        {"labels/a.txt": "0 50 40 20 20", "Annotations/a.xml": xml()},
+    )
+    assert read(tmp_path, "yolo").found == [("not_normalized", "rejection")]
+
+
 @pytest.mark.parametrize(
     ("job", "file", "data"),
     [("voc", "a.json", "COCO"), ("yolo", "a.json", "COCO"), ("coco", "data.yaml", "YOLO")],

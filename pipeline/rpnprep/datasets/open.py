@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
 from pathlib import Path
 from typing import get_args
 
@@ -20,6 +19,7 @@ from rpnprep.errors import Rejection, UsageError
 from rpnprep.support.memo import Memo
 
 PROBED = 64  # annotations that are tried, to see whether they are of a format
+PARSED = "parsed"
 
 
 def locate_dataset(job: Job) -> Located:
@@ -41,8 +41,8 @@ def open_dataset(job: Job, located: Located | None = None, memo: Memo | None = N
     _refuse_another_format(job.data, root, entries, memo)
 
     entries = unshared(entries)
-    is_open = module.STATES_SIZE and job.image.exif == "auto"
-    if is_open and usual_frame(root, entries, module.parse, memo) == "raw":
+    is_undecided = module.STATES_SIZE and job.image.exif == "auto"
+    if is_undecided and usual_frame(root, entries, module.parse, memo) == "raw":
         entries = [entry._replace(usual_frame="raw") for entry in entries]
     if unmatched:
         notes.append(note("unmatched_pictures", entries[0].annotation, unmatched))
@@ -85,8 +85,8 @@ def _explained(job: Job) -> Iterator[None]:
 def _refuse_another_format(data: Data, root: Path, entries: list[Entry], memo: Memo) -> None:
     """KITTI and YOLO have the same folders, so that only the rows tell them apart."""
     signed = files_signature(root, entries[:PROBED])
-    parses = memo.get("parses", signed, lambda: _parses(data.format, root, entries))
-    if parses is False and (other := _other_format(data)):
+    outcomes = memo.get("first annotations", signed, lambda: _outcomes(data.format, root, entries))
+    if outcomes and set(outcomes) <= {"malformed", "bad_number"} and (other := _other_format(data)):
         raise UsageError(f"the annotations in {root} are not {data.format.upper()}. {other}")
 
 
@@ -105,18 +105,18 @@ def _reads(format: Format, data: Data) -> bool:
     for splits in dict.fromkeys([(), _asked_splits(data)]):
         with suppress(UsageError, OSError):
             root, _, list_images = load_format(format).locate(_given_root(data), splits, job)
-            return bool(_parses(format, root, list_images(Memo()).entries))
+            return PARSED in _outcomes(format, root, list_images(Memo()).entries)
     return False
 
 
-def _parses(format: Format, root: Path, entries: list[Entry]) -> bool | None:
-    """Whether one of the first annotations is of this format. None if they are all empty."""
-    verdict = None
-    for entry in islice(entries, PROBED):
+def _outcomes(format: Format, root: Path, entries: list[Entry]) -> list[str]:
+    """The kinds of rejection of the first annotations that are not empty, until one is PARSED."""
+    outcomes = []
+    for entry in entries[:PROBED]:
         if (content := read_annotation(root, entry)[0]).strip():
             try:
                 load_format(format).parse(content, entry.context)
-                return True
-            except Rejection:
-                verdict = False
-    return verdict
+                return [PARSED]
+            except Rejection as error:
+                outcomes.append(error.kind)
+    return outcomes

@@ -1,7 +1,8 @@
 """One module per format. Each is imported on first use, and its parsing library with it.
 
-VOC and KITTI keep a file per image, and share `layout.py`, which finds those files, and `pairing.py`, which
-gives them their pictures. The modules named `coco_*` and `yolo_*` are parts of those formats.
+VOC and KITTI keep a file per image. They share `layout.py`, which finds those files, `pairing.py`, which
+gives them their pictures, and `by_name.py`, which collects their classes. The modules named `coco_*` and
+`yolo_*` are parts of those formats.
 """
 
 import importlib

@@ -62,7 +62,8 @@ class _Pairing:
         self._places = {stem: place for place, stem in enumerate(self._suffixes)}
         paths: list[tuple[str, ...]] = [(name,) for name in self._names]
         self._matches = self._find(paths)
-        if len(paths) > len(self._matches.pictures) < search.count and self._add_named(paths, memo):
+        matched = len(self._matches.pictures)
+        if matched < len(paths) and matched < search.count and self._add_named(paths, memo):
             self._matches = self._find(paths)
         self._twins = folders.twins({path.rpartition("/")[0] for path in self._matches.pictures.values()})
         self.notes = [
@@ -142,9 +143,8 @@ class _Pairing:
         part, top = self._part, self._search.top
         if top is not None and len(self._found.parts) > 1:
             return {}
-        folder = (
-            top if top is not None else [*self._usual, part.annotations if self._names else part.folder][0]
-        )
+        beside = part.annotations if self._names else part.folder
+        folder = top if top is not None else next(iter(self._usual), beside)
         pictures = self._found.folders.deep_stems(folder, picture_suffixes())
         spare = {stem: join(folder, stem + pictures[stem]) for stem in pictures.keys() - self._places.keys()}
         if not spare:
