@@ -40,7 +40,7 @@ def run(inputs: Inputs) -> Iterator[Row]:
 def fit(inputs: Inputs) -> Iterator[Row]:
     for data in ["--data", inputs.with_pictures(250)], _with_pictures(inputs):
         seconds, text = timed(
-            [*RPNPREP, "fit", "voc", *data, "--to", inputs.scratch / "rpn.onnx", "--json"],
+            [*RPNPREP, "fit", "voc", *data, "--to", inputs.scratch / "rpn.onnx", "--replace", "--json"],
             OMP_NUM_THREADS=str(usable_cores()),
         )
         result = json.loads(text)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rpnprep.config.rpn import IMAGENET_MEAN, IMAGENET_STD
 from rpnprep.errors import RpnprepError
-from rpnprep.reader import Record, collate
+from rpnprep.reader import Record
 from rpnprep.training.network import Backbone
 
 STRIDE = 16  # of the level that the RPN works on
@@ -24,7 +25,8 @@ def whole_cells(pictures: Tensor) -> Tensor:
 
 def picture(record: Record) -> Tensor:
     """(1, 3, H, W), normalised."""
-    return whole_cells(torch.from_numpy(collate([record]).pictures))
+    pixels = (torch.from_numpy(record.image()) - torch.tensor(IMAGENET_MEAN)) / torch.tensor(IMAGENET_STD)
+    return whole_cells(pixels.permute(2, 0, 1)[None])
 
 
 class Extractor:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rpnprep.api.request import JobRequest
 from rpnprep.frameworks.detectron2 import attach, check, dataset, job_settings, train_loader
 from tests.frameworks.comparing import assert_same_rows, places_of, run_manual, store
 
@@ -148,7 +149,7 @@ def test_the_same_losses_and_detections(torch, name, format, entries, drawn, tmp
     shards, for_testing = dataset(tmp_path, cfg), dataset(tmp_path, cfg, train=False)
     for positions in [0], [1, 2], [3, 4, 5, 6]:
         stored = pickle.loads(pickle.dumps([shards[position] for position in positions]))
-        theirs = [own_item(cfg, entries, item["instances"].stored[0].record) for item in stored]
+        theirs = [own_item(cfg, entries, item["instances"].stored.record) for item in stored]
         for own, expected in zip(stored, theirs, strict=True):
             assert torch.equal(own["image"], expected["image"])
             assert torch.equal(own["instances"].gt_boxes.tensor, expected["instances"].gt_boxes.tensor)
@@ -218,7 +219,7 @@ def test_a_fast_rcnn_trains_from_stored_proposals(torch, entries, drawn, tmp_pat
     items = next(iter(train_loader(tmp_path, config("fast", {"DATALOADER.NUM_WORKERS": 1}))))
     for item in items:
         np.testing.assert_array_equal(
-            item["proposals"].proposal_boxes.tensor, item["instances"].stored[0].record.proposals()[0][:90]
+            item["proposals"].proposal_boxes.tensor, item["instances"].stored.record.proposals()[0][:90]
         )
     with EventStorage():
         torch.testing.assert_close(attached(items), original(items), rtol=1e-4, atol=1e-5)
@@ -235,6 +236,8 @@ def test_an_output_of_other_settings_is_named_and_never_used(torch, voc, drawn, 
     with EventStorage(), pytest.warns(UserWarning, match="other rules"):
         attach(build(torch, other))([dataset(tmp_path, other)[0]])
     assert not drawn.stored
+    instances = dataset(tmp_path, other)[0]["instances"][:1]
+    assert [len(instances[torch.tensor([keep])]) for keep in (True, False)] == [1, 0]
     with pytest.raises(ValueError, match="has no proposals"):
         dataset(tmp_path, config("fast"))
     with pytest.raises(ValueError, match="crops"):
@@ -267,5 +270,30 @@ def test_the_manuals_script(torch, voc, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "VOC2007").symlink_to(voc)
     cfg = config("fpn", {"SOLVER.MAX_ITER": 2, "SOLVER.STEPS": (), "DATASETS.TEST": ()})
+    start = build(torch, cfg).state_dict()
+    torch.save({"model": start}, "start.pth")
+    cfg.MODEL.WEIGHTS = "start.pth"
+    torch.manual_seed(1)
     run_manual("detectron2.md", {"cfg": cfg})
-    assert (tmp_path / "output/model_final.pth").exists()
+    trained, frozen = torch.load("output/model_final.pth")["model"], "backbone.bottom_up.stem.conv1.weight"
+    assert torch.equal(trained[frozen], start[frozen])
+
+
+def test_a_rerun_follows_another_config_and_refuses_an_edited_one(torch, voc, tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    torch.save(build(torch, config("fpn")).state_dict(), "model.pth")
+    Path("first.yaml").write_text(config("fpn", {"MODEL.RPN.NMS_THRESH": 0.6, "INPUT.FORMAT": "RGB"}).dump())
+    Path("second.yaml").write_text(config("fpn").dump())
+    store(
+        "voc",
+        voc,
+        "out",
+        {"rpn.source": "detectron2:first.yaml", "rpn.checkpoint": "model.pth", "image.flip": False},
+    )
+    job, _ = JobRequest.of("out", {"rpn.source": "detectron2:second.yaml"}).resolve()
+    assert (job.proposals.nms_threshold, job.rpn.channels) == (0.7, "bgr")
+
+    monkeypatch.chdir(voc)
+    assert "up to date" in cli("run", tmp_path / "out", "--workers=0")[1]
+    (tmp_path / "first.yaml").write_text(config("fpn", {"MODEL.PIXEL_MEAN": [1.0, 2.0, 3.0]}).dump())
+    assert "rpn.mean is" in cli("run", tmp_path / "out", "--workers=0")[1]

@@ -190,6 +190,9 @@ def test_the_same_losses_and_detections(torch, name, format, request, drawn, tmp
 
         stored = [for_testing[position] for position in positions]
         theirs = [own_item(format, data, item["data_samples"].stored.record) for item in stored]
+        for own, expected in zip((item["data_samples"] for item in stored), theirs, strict=True):
+            scaled = own.gt_instances.bboxes.tensor * torch.tensor(own.scale_factor * 2)
+            torch.testing.assert_close(scaled, expected["data_samples"].gt_instances.bboxes.tensor)
         for pair in zip(
             forward(attached, stored, "predict"), forward(original, theirs, "predict"), strict=True
         ):
@@ -202,6 +205,7 @@ def test_its_config_and_checkpoint_serve_as_the_rpn(torch, name, scale, voc, tmp
     from mmengine.logging import HistoryBuffer
 
     cfg = config(name, scale=scale)
+    cfg.model.train_cfg.rcnn.assigner.match_low_quality = True  # which does not bear on the RPN
     model = build(torch, cfg).eval()
     cfg.dump(tmp_path / "config.py")
     torch.save(

@@ -153,7 +153,13 @@ def test_the_same_from_shards(torch, name, format, request, drawn, tmp_path):
         shards, batch_sampler=batches, collate_fn=shards.collate, num_workers=1
     ):
         pictures, targets = stored
-        stored = pictures, [{key: value.to("cpu") for key, value in target.items()} for target in targets]
+        stored = (
+            pictures,
+            [
+                {key: value if key == "image_id" else value.to("cpu") for key, value in target.items()}
+                for target in targets
+            ],
+        )
         theirs = shards.collate(
             [own_item(torch, format, data, target["stored"].record) for target in targets]
         )
@@ -171,7 +177,7 @@ def test_a_fast_rcnn_trains_from_stored_proposals(torch, voc, tmp_path):
     store("voc", voc, tmp_path, job_settings(model) | {"rpn.source": "builtin"})
     seen = []
     model.roi_heads.register_forward_pre_hook(lambda module, arguments: seen.extend(arguments[1]))
-    shards = dataset(tmp_path)
+    shards = dataset(tmp_path, proposals=True)
     pictures, targets = shards.collate([shards[0], shards[1]])
     assert model(pictures, targets).keys() == {"loss_classifier", "loss_box_reg"}
     for boxes, target in zip(seen, targets, strict=True):

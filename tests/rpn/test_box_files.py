@@ -274,7 +274,7 @@ def test_an_export_comes_back_as_the_same_proposals_and_pools(tmp_path, preset):
                     assert_array_equal(after.row("roi_targets")[column], before.row("roi_targets")[column])
 
 
-@pytest.mark.parametrize("preset", ["detectron2", "mmdet"])
+@pytest.mark.parametrize("preset", ["tffrcnn", "detectron2", "mmdet"])
 def test_the_export_of_a_model_that_runs_once_a_picture_comes_back_in_every_variant(tmp_path, preset):
     draw_sample(tmp_path / "data", "voc", count=3)
     settings = {"preset": preset, "image.short_sides": [500, 600], "rpn.source": str(SAMPLE)}

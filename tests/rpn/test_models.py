@@ -251,11 +251,11 @@ def test_a_model_may_run_once_for_each_picture(data):
         boxes, scores = exact.get(image_id, False, 72).proposals()
         np.testing.assert_array_equal(once.get(image_id, False, 72).proposals()[0], boxes)
         small = once.get(image_id, True, 36)
-        edges = (boxes + np.array([0, 0, 1, 1])) / 2
-        edges[:, 0::2] = small.resized_width - edges[:, 2::-2]
-        kept = (edges[:, 2:] - edges[:, :2] >= 1).all(axis=1)
-        np.testing.assert_allclose(small.proposals()[0], edges[kept] - [0, 0, 1, 1], atol=1e-4)
-        np.testing.assert_array_equal(small.proposals()[1], scores[kept])
+        mirrored = boxes.copy()
+        mirrored[:, 0::2] = small.width - 1 - boxes[:, 2::-2]
+        last_pixel = [small.resized_width - 1, small.resized_height - 1] * 2
+        np.testing.assert_allclose(small.proposals()[0], (mirrored / 2).clip(0, last_pixel), atol=1e-4)
+        np.testing.assert_array_equal(small.proposals()[1], scores)
 
 
 @pytest.mark.parametrize(

@@ -118,8 +118,12 @@ def test_a_poor_recall_is_said_with_the_command_that_mends_it(tmp_path, cli):
         fitted.SAMPLE,
         "--workers=0",
         "--set=proposals.train_post_nms=1",
+        "--set=data.origin=0",
     )
-    assert "Recall is poor" in text and f"`rpnprep fit voc --data '{tmp_path}/my data' --to rpn.onnx`" in text
+    assert (
+        "Recall is poor" in text
+        and f"`rpnprep fit voc --data '{tmp_path}/my data' --set data.origin=0 --to rpn.onnx`" in text
+    )
 
 
 def test_no_pictures_means_no_default_and_refuses_builtin(data):
@@ -183,5 +187,5 @@ run({str(data)!r}, {str(tmp_path / "folder")!r}, {settings})
 def test_builtin_recall_on_images_that_it_was_not_trained_on(shared, tmp_path):
     run(shared / "data/VOC2007", tmp_path, DEFAULT | {"data.split": "val_images"})
     loose, tight = recall(tmp_path, 0.5), recall(tmp_path, 0.7)
-    assert (loose >= 0.94, tight >= 0.70) == (True, True)
-    assert (loose, tight) == pytest.approx((0.954, 0.794), abs=0.003)  # the figures in docs/models.md
+    assert (loose >= 0.954, tight >= 0.794) == (True, True)
+    assert (loose, tight) == pytest.approx((0.964, 0.822), abs=0.003)  # the figures in docs/models.md

@@ -19,7 +19,7 @@ AT_300 = {"proposals.mode": "test", "proposals.test_post_nms": 300, "image.flip"
     ("arguments", "saying"),
     [
         (["--to=rpn.pt"], "an .onnx file"),
-        (["--to=mine.onnx"], "no RPN that"),
+        (["--to=mine.onnx"], "pass --replace"),
         (["--to=new.onnx", "--epochs=0"], "above 0"),
         (["--to=new.onnx"], "`train` extra"),
     ],
@@ -75,7 +75,7 @@ def test_blood_cells(shared, tmp_path, cli):
 def test_the_disk_bounds_the_images_and_a_bad_picture_costs_only_itself(tmp_path, cli, caplog):
     data = tmp_path / "data"
     draw_sample(data, "coco", count=12)
-    call = "fit", "coco", "--data", data, "--to", tmp_path / "rpn.onnx", "--epochs=1", "--json"
+    call = "fit", "coco", "--data", data, "--to", tmp_path / "rpn.onnx", "--epochs=1", "--json", "--replace"
 
     def result(*more):
         text = cli(*call, *more)[1]

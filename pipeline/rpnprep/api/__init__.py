@@ -124,6 +124,7 @@ def fit(
     epochs: int | None = None,
     disk: float = 4,
     from_scratch: bool = False,
+    replace: bool = False,
     progress: bool = False,
 ) -> FitResult:
     """Train the built-in RPN's head on the job's annotations, as `rpnprep fit` does, for `run(rpn=to)`."""
@@ -140,6 +141,7 @@ def fit(
             epochs,
             disk,
             from_scratch,
+            replace,
             on_event=on_event,
         )
 

@@ -8,8 +8,6 @@ from rpnprep.api.results import FitResult, Listener, Progress
 from rpnprep.datasets import open_dataset
 from rpnprep.datasets.problems import ProblemTally
 from rpnprep.errors import OutputError, UsageError
-from rpnprep.rpn.models.description import MARKER
-from rpnprep.rpn.models.onnx_file import read_graph
 from rpnprep.support.atomic import replacing
 from rpnprep.support.cache import shelter_library_caches
 
@@ -22,14 +20,15 @@ def fit_job(
     epochs: int | None,
     disk_gb: float,
     from_scratch: bool,
+    replace: bool,
     on_event: Listener = lambda event: None,
 ) -> FitResult:
     started = time.perf_counter()
     target = Path(to).expanduser()
     if target.suffix.lower() != ".onnx":
         raise UsageError(f"--to takes the name of an .onnx file, not {to!r}")
-    if target.exists() and MARKER not in read_graph(target):
-        raise UsageError(f"{to} exists, and is no RPN that `rpnprep fit` made; name another file")
+    if target.exists() and not replace:
+        raise UsageError(f"{to} exists; name another file, or pass --replace")
     if not (disk_gb > 0 and (epochs is None or epochs > 0)):
         raise UsageError("--epochs and --disk take numbers above 0")
     job, _ = request.resolve()

@@ -45,9 +45,9 @@ class JobRequest(NamedTuple):
         """The job, and the keys that the user named, here or in a job file or through the output."""
         from rpnprep.config.inputs import Format
         from rpnprep.config.job import given_settings, make_job
-        from rpnprep.config.rpn import with_preprocessing
+        from rpnprep.config.rpn import PREPROCESSING_KEYS, with_preprocessing
         from rpnprep.presets.settings import flatten
-        from rpnprep.rpn.models.frameworks import with_model_settings
+        from rpnprep.rpn.models.frameworks import framework_of, with_model_settings
         from rpnprep.store.location import PRIVATE, Location
         from rpnprep.store.manifest import Manifest
 
@@ -56,15 +56,19 @@ class JobRequest(NamedTuple):
             os.path.join(os.path.expanduser(self.target), PRIVATE)
         )
         if not is_output or self.target in get_args(Format):
-            settings = given_settings(self.target, given)
-            return make_job(with_model_settings(settings)), set(settings)
+            settings = with_model_settings(given_settings(self.target, given))
+            return make_job(settings), set(settings)
 
         recorded = Manifest.require(Location(self.target)).job.dotted()
         if given.get("preset", recorded["preset"]) != recorded["preset"]:
             raise UsageError(f"{self.target} records every setting of its preset; name a job to use another")
         if given.get("rpn.source", recorded["rpn.source"]) != recorded["rpn.source"]:
             del recorded["rpn.folder"], recorded["rpn.checkpoint"]  # they belong to the recorded model
-            given = with_model_settings(given)
+            # So does the preprocessing, if it came from a framework's model or is only the default.
+            is_default = all(recorded[key] == make_job().dotted()[key] for key in PREPROCESSING_KEYS)
+            if is_default or framework_of(recorded["rpn.source"]):
+                recorded = {key: value for key, value in recorded.items() if key not in PREPROCESSING_KEYS}
+            given = with_model_settings({"preset": recorded["preset"]} | given)
         settings = recorded | {"output.dir": self.target} | with_preprocessing(given)
         return make_job(settings), set(settings)
 

@@ -27,6 +27,7 @@ def fit(
     ] = None,
     disk: Annotated[float, Option(metavar="GB", help="The most that features take in TMPDIR.")] = 4,
     from_scratch: Annotated[bool, Option("--from-scratch", help="Do not start from builtin's head.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Overwrite the file if it exists.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Train the built-in RPN's head on your own annotations, and score it on held-out images."""
@@ -34,7 +35,7 @@ def fit(
 
     request = options.request(job, assignments, data=data, split=split, preset=preset, device=device)
     with narration(as_json) as on_event:
-        result = fit_job(request, to, epochs, disk, from_scratch, on_event)
+        result = fit_job(request, to, epochs, disk, from_scratch, replace, on_event)
     if as_json:
         emit(result)
     else:

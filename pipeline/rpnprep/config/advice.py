@@ -1,20 +1,28 @@
 """What to tell a user whose proposals miss many objects."""
 
+import json
 import shlex
 
 from rpnprep.config.job import Job
 
 POOR_RECALL = 0.8  # at IoU 0.5
+READING = ("data.", "image.exif")  # the settings that say how the data is read
+OPTIONS = {"data.root": "--data", "data.split": "--split"}
 
 
 def advice_on_recall(job: Job, recall: float) -> str:
     """Empty if `recall`, at IoU 0.5, is good enough."""
     if recall >= POOR_RECALL:
         return ""
-    options = {"--data": job.data.root, "--split": job.data.split, "--to": "rpn.onnx"}
-    words = [word for option in options.items() if option[1] for word in option if word]
+    settings, usual = job.dotted(), Job().dotted()
+    words = []
+    for key, value in settings.items():
+        if key.startswith(READING) and key != "data.format" and value != usual[key]:
+            text = value if isinstance(value, str) else json.dumps(value)
+            words += [OPTIONS[key], text] if key in OPTIONS else ["--set", f"{key}={text}"]
+    command = shlex.join(["rpnprep", "fit", job.data.format, *words, "--to", "rpn.onnx"])
     return (
         f"Recall is poor: the proposals miss {1 - recall:.0%} of the objects at IoU 0.5. "
         "To train an RPN on this data, "
-        f"run `{shlex.join(['rpnprep', 'fit', job.data.format, *words])}`, and then pass --rpn rpn.onnx"
+        f"run `{command}`, and then pass --rpn rpn.onnx"
     )

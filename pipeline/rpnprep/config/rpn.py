@@ -9,6 +9,7 @@ from rpnprep.presets.section import Positive
 
 PLACES = {"source", "folder", "checkpoint", "backbone_dir"}  # settings that say where files are
 PIXEL_KEYS = ("rpn.channels", "rpn.mean", "rpn.std")
+PREPROCESSING_KEYS = ("rpn.preprocessing", *PIXEL_KEYS)
 IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 PREPROCESSING = {
     "imagenet": ("rgb", IMAGENET_MEAN, IMAGENET_STD),

@@ -74,9 +74,14 @@ def stored_size(content: bytes) -> tuple[int, int]:
         return picture.size
 
 
-def decode_picture(content: bytes, orientation: int, flipped: bool) -> Image.Image:
-    """The picture as RGB, turned by the EXIF `orientation` and then mirrored if `flipped`."""
+def decode_picture(content: bytes, orientation: int, flipped: bool, enough: int | None = None) -> Image.Image:
+    """The picture as RGB, turned by the EXIF `orientation` and then mirrored if `flipped`.
+
+    A JPEG is decoded at a fraction of its size, which is quicker, if its sides are then still `enough`.
+    """
     with _opened(io.BytesIO(content)) as stored:
+        if enough:
+            stored.draft(None, (enough, enough))
         picture = _rgb(stored)
     if orientation in TURNS:
         picture = picture.transpose(TURNS[orientation])
@@ -87,7 +92,7 @@ def load_picture(content: bytes, orientation: int, flipped: bool, size: tuple[in
     """`decode_picture`, resized to `size` = (height, width), as an (H, W, 3) array."""
     import numpy as np
 
-    picture = decode_picture(content, orientation, flipped)
+    picture = decode_picture(content, orientation, flipped, max(size))
     return np.array(picture.resize((size[1], size[0]), Image.Resampling.BILINEAR))
 
 

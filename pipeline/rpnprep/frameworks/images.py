@@ -1,17 +1,15 @@
 """An output as a data set: an item for each image, with a flip and a scale drawn at random."""
 
 import logging
-import os
 
 import numpy as np
 import torch
 
+from rpnprep.api import Place
 from rpnprep.errors import UsageError
 from rpnprep.reader import Reader, Record
 from rpnprep.store.files import ShardFile, table_file
 from rpnprep.support.wording import counted
-
-Place = str | os.PathLike[str]
 
 log = logging.getLogger(__name__)
 

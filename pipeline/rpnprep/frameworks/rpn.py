@@ -82,7 +82,7 @@ def sample_anchors(
     cells = [level.shape[-2:] for level in logits]
     samples: dict[int, Any] = {}
     for number, own in enumerate(stored):
-        if own and own.serves(boxes[number], sizes[number], rules, canvas, cells):
+        if own is not None and own.serves(boxes[number], sizes[number], rules, canvas, cells):
             sample = own.record.anchor_sample(torch_seed(), canvas=canvas)
             samples[number] = [torch.from_numpy(column).to(logits[0].device) for column in sample]
     if others := [number for number in range(len(boxes)) if number not in samples]:

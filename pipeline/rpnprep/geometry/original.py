@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rpnprep.config import Job
+from rpnprep.geometry.resize import box_scales
 from rpnprep.support.arrays import Array
 
 NOISE = 4e-7  # of a coordinate: the most that a few float32 steps have moved it
@@ -19,10 +20,8 @@ def original_boxes(boxes: Array, image: Array, images: Mapping[str, Any], job: J
     was exactly on a threshold still is.
     """
     sizes = np.array([images["width"], images["height"]] * 2, float).T
-    if job.image.box_scale == "uniform":
-        scales = np.array([images["scale"]]).T
-    else:
-        scales = np.array([images["resized_width"], images["resized_height"]] * 2).T / sizes
+    resized = np.array([images["resized_height"], images["resized_width"]]).T
+    scales = box_scales(sizes[:, 1::-1], resized, np.array(images["scale"]), job.image)
     exact = boxes / scales[image]
     exact[:, 2:] += job.boxes.inclusive
     # The last pixel of an enlarged picture starts within the original's last, so it ends past the edge.

@@ -36,9 +36,9 @@ def place_boxes(
     settings: ImageSettings,
     offset: int,
 ) -> Array:
-    """(G, 4) boxes in original pixels -> float32 in resized pixels. The other arrays have a row per box.
+    """(G, 4) boxes in original pixels -> float32 in resized pixels.
 
-    `offset` is 1 where x2 and y2 are inclusive.
+    The other arrays have a row for each box, or one for all. `offset` is 1 where x2 and y2 are inclusive.
     """
     real = np.dtype(settings.box_dtype)
     boxes = boxes.astype(real)
@@ -46,10 +46,7 @@ def place_boxes(
     resized = resized.astype(real)
     if settings.flip_first:
         _mirror(boxes, sizes[:, 1] - offset, flipped)
-    if settings.box_scale == "uniform":
-        boxes *= scales.astype(real)[:, None]
-    else:
-        boxes *= (resized / sizes)[:, [1, 0, 1, 0]]
+    boxes *= box_scales(sizes, resized, scales.astype(real), settings)
     if settings.clip_boxes:
         np.clip(boxes, 0, resized[:, [1, 0, 1, 0]] - offset, out=boxes)
     if not settings.flip_first:
@@ -57,5 +54,10 @@ def place_boxes(
     return boxes.astype(np.float32)
 
 
+def box_scales(sizes: Array, resized: Array, scales: Array, settings: ImageSettings) -> Array:
+    """For each row of these, the factors on a box's coordinates."""
+    return scales[:, None] if settings.box_scale == "uniform" else (resized / sizes)[:, [1, 0, 1, 0]]
+
+
 def _mirror(boxes: Array, right_edge: Array, flipped: Array) -> None:
-    boxes[flipped, 0::2] = right_edge[flipped, None] - boxes[flipped, 2::-2]
+    boxes[:, 0::2] = np.where(flipped[:, None], right_edge[:, None] - boxes[:, 2::-2], boxes[:, 0::2])

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from mmdet.models import CascadeRoIHead, RPNHead, StandardRoIHead
@@ -66,6 +67,27 @@ def job_settings(cfg: Config, train: bool = True) -> Keys:
     """With the picture sizes and flips of training, or else the sizes of testing."""
     model = build(cfg.model)
     require_parts(model)
+    settings = {"preset": PRESET, "image.pad_to": model.data_preprocessor.pad_size_divisor}
+    settings |= preprocessing(cfg)
+    settings |= _resizing(cfg.train_dataloader if train else cfg.test_dataloader, train)
+    if has_rpn(model):
+        rpn = model.rpn_head
+        settings |= {"anchors.shapes": anchor_shapes(rpn)} | anchor_settings(rpn)
+        for_training = model.train_cfg.get("rpn_proposal", rpn.test_cfg) if model.train_cfg else rpn.test_cfg
+        modes = [proposal_settings(for_training, "train"), proposal_settings(rpn.test_cfg, "test")]
+        settings |= modes[1] | modes[0] if train else modes[0] | modes[1]
+    # Used as an RPN, a model need not have a second stage that can be reproduced.
+    with nullcontext() if train else suppress(UsageError):
+        if stages := roi_stages(model):
+            head = model.roi_head.bbox_head
+            first = head[0] if isinstance(model.roi_head, CascadeRoIHead) else head
+            settings |= roi_settings(*stages[0]) | {
+                "roi_targets.coder_weights": _coder_weights(first.bbox_coder)
+            }
+    return settings
+
+
+def preprocessing(cfg: Config) -> Keys:
     given = cfg.model.data_preprocessor
     require(
         not given.get("pad_value") and not given.get("batch_augments"),
@@ -74,20 +96,7 @@ def job_settings(cfg: Config, train: bool = True) -> Keys:
     channels = (
         "rgb" if given.get("bgr_to_rgb") or given.get("rgb_to_bgr") else "bgr"
     )  # either swaps what is loaded
-    settings = {"preset": PRESET, "image.pad_to": model.data_preprocessor.pad_size_divisor}
-    settings |= pixel_settings(channels, given.get("mean") or (0, 0, 0), given.get("std") or (1, 1, 1))
-    settings |= _resizing(cfg.train_dataloader if train else cfg.test_dataloader, train)
-    if has_rpn(model):
-        rpn = model.rpn_head
-        settings |= {"anchors.shapes": anchor_shapes(rpn)} | anchor_settings(rpn)
-        for_training = model.train_cfg.get("rpn_proposal", rpn.test_cfg) if model.train_cfg else rpn.test_cfg
-        modes = [proposal_settings(for_training, "train"), proposal_settings(rpn.test_cfg, "test")]
-        settings |= modes[1] | modes[0] if train else modes[0] | modes[1]
-    if stages := roi_stages(model):
-        head = model.roi_head.bbox_head
-        first = head[0] if isinstance(model.roi_head, CascadeRoIHead) else head
-        settings |= roi_settings(*stages[0]) | {"roi_targets.coder_weights": _coder_weights(first.bbox_coder)}
-    return settings
+    return pixel_settings(channels, given.get("mean") or (0, 0, 0), given.get("std") or (1, 1, 1))
 
 
 def require_parts(model: Any) -> None:

@@ -19,6 +19,7 @@ from rpnprep.planner import classes, forecast, guards, layout
 from rpnprep.planner.forecast import Discard
 from rpnprep.planner.staleness import Inspector, ShardState, memo_file
 from rpnprep.planner.upgrade import digests_of_old_rows
+from rpnprep.rpn.models.frameworks import framework_of
 from rpnprep.rpn.resolve import ResolvedRpn, resolve_rpn
 from rpnprep.stages.graph import stages_of
 from rpnprep.stages.resolved_job import ResolvedJob
@@ -260,4 +261,7 @@ def _stored_config(resolved: ResolvedJob) -> dict[str, Any]:
         path = os.path.expanduser(config[section][key] or "")
         if os.path.exists(path) and path.lower() not in ("none", "builtin"):
             config[section][key] = os.path.abspath(path)
+    framework, _, named = (config["rpn"]["source"] or "").partition(":")
+    if framework_of(config["rpn"]["source"]) and os.path.isfile(path := os.path.expanduser(named)):
+        config["rpn"]["source"] = f"{framework}:{os.path.abspath(path)}"
     return config

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from rpnprep import ops
-from rpnprep.config.rpn import IMAGENET_MEAN, IMAGENET_STD
 from rpnprep.geometry.pictures import normalise
 from rpnprep.ops.grids import pad
 from rpnprep.reader.record import Record
@@ -23,22 +22,16 @@ class Batch(NamedTuple):
     classes: list[Array]  # (G,), from 1
     difficult: list[Array]  # (G,)
     anchors: list[ops.SampledAnchors]  # the sample among the anchors of this batch's canvas
-    proposals: list[Array] | None  # (P, 4), best first. These three are None if the output has no RPN
-    scores: list[Array] | None  # (P,)
-    rois: list[ops.SampledRois] | None
+    proposals: list[Array | None]  # (P, 4), best first. These three have None for an image without proposals
+    scores: list[Array | None]  # (P,)
+    rois: list[ops.SampledRois | None]
 
 
-def collate(
-    records: Sequence[Record],
-    *,
-    mean: Sequence[float] = IMAGENET_MEAN,
-    std: Sequence[float] = IMAGENET_STD,
-    canvas: tuple[int, int] | None = None,
-) -> Batch:
+def collate(records: Sequence[Record], *, canvas: tuple[int, int] | None = None) -> Batch:
     """Works as a DataLoader's `collate_fn`. Each record is sampled for its own epoch.
 
-    mean, std: of red, green and blue, for pixel values of 0 to 255.
-    canvas: the batch's height and width. By default, the smallest that the preset's framework would use.
+    Pictures have the job's `rpn.channels`, `rpn.mean` and `rpn.std`, so a network trained on them can
+    serve as its RPN. `canvas` is by default the smallest that the preset's framework would use.
     """
     if not len(records):
         raise ValueError("a batch needs at least one record")
@@ -47,12 +40,10 @@ def collate(
         canvas = tuple(pad(np.max(sizes, axis=0), records[0].rules.settings.image).tolist())
     anchors = [record.anchor_sample(canvas=canvas) for record in records]
     pictures = np.zeros((len(records), 3, *canvas), np.float32)
+    fed = records[0].job.rpn
     for picture, record in zip(pictures, records, strict=True):
-        normalise(record.image(), mean, std, picture)
-    boxes = scores = rois = None
-    if "proposals" in records[0].tables:
-        boxes, scores = map(list, zip(*(record.proposals() for record in records), strict=True))
-        rois = [record.roi_sample() for record in records]
+        normalise(record.image()[..., :: 1 if fed.channels == "rgb" else -1], fed.mean, fed.std, picture)
+    found = [record.proposals() if record.has_proposals else (None, None) for record in records]
     return Batch(
         keys=[(record.image_id, record.flipped, record.short_side) for record in records],
         pictures=pictures,
@@ -61,7 +52,7 @@ def collate(
         classes=[record.gt_class for record in records],
         difficult=[record.gt_difficult for record in records],
         anchors=anchors,
-        proposals=boxes,
-        scores=scores,
-        rois=rois,
+        proposals=[boxes for boxes, _ in found],
+        scores=[scores for _, scores in found],
+        rois=[record.roi_sample() if record.has_proposals else None for record in records],
     )

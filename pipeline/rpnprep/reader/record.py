@@ -109,9 +109,9 @@ class Record:
         return self._context.rules
 
     @property
-    def tables(self) -> tuple[str, ...]:
-        """The names of the output's tables."""
-        return self._context.tables
+    def job(self) -> Job:
+        """The output's settings."""
+        return self._context.job
 
     @property
     def gt_boxes(self) -> Array:

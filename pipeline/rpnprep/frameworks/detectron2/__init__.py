@@ -35,6 +35,19 @@ def train_loader(out: Place, config: Any, *, data_root: Place | None = None) -> 
     return dataset(out, config, data_root=data_root).loader()
 
 
+def default_trainer(out: Place, config: Any, *, data_root: Place | None = None) -> Any:
+    """A DefaultTrainer with `train_loader`, whose model is attached."""
+    from detectron2.engine import DefaultTrainer
+
+    from rpnprep.model_settings.detectron2 import read_config
+
+    class Trainer(DefaultTrainer):
+        build_model = staticmethod(lambda cfg: attach(DefaultTrainer.build_model(cfg)))
+        build_train_loader = staticmethod(lambda cfg: train_loader(out, cfg, data_root=data_root))
+
+    return Trainer(read_config(config))
+
+
 def job_settings(config: Any) -> dict[str, Any]:
     """What `rpnprep.run` takes as `settings` to store this config's targets."""
     from rpnprep.model_settings import detectron2

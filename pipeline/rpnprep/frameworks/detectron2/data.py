@@ -2,15 +2,30 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from detectron2.data import build_detection_train_loader
 from detectron2.structures import Boxes, Instances
 
-from rpnprep.frameworks.images import Images, Place
+from rpnprep.api import Place
+from rpnprep.frameworks.images import Images
 from rpnprep.frameworks.rpn import STORED, Stored
 from rpnprep.model_settings.detectron2 import PRESET
 from rpnprep.model_settings.reading import require
+from rpnprep.reader import Record
+
+
+class StoredField(Stored):
+    """As a field of `Instances`, it has the objects' length, and is indexed along with them."""
+
+    def __init__(self, record: Record, objects: int) -> None:
+        super().__init__(record)
+        self._objects = objects
+
+    def __len__(self) -> int:
+        return self._objects
+
+    def __getitem__(self, chosen: Any) -> "StoredField":
+        return StoredField(self.record, torch.arange(self._objects)[chosen].numel())
 
 
 class Shards(torch.utils.data.Dataset):
@@ -48,9 +63,7 @@ class Shards(torch.utils.data.Dataset):
                 size,
                 gt_boxes=Boxes(torch.from_numpy(record.gt_boxes)),
                 gt_classes=torch.from_numpy(record.gt_class).long() - 1,
-                **{
-                    STORED: np.full(len(record.gt_class), Stored(record))
-                },  # a field has a value for each object
+                **{STORED: StoredField(record, len(record.gt_class))},
             )
         if cfg.MODEL.LOAD_PROPOSALS:
             most = (

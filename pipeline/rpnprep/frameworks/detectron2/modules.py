@@ -59,7 +59,7 @@ class AttachedRpn(RPN):
         if gt_instances is None:
             raise ValueError("a model in training mode needs instances")
         boxes = [each.gt_boxes.tensor for each in gt_instances]
-        stored = [each.get(STORED)[0] if each.has(STORED) and len(each) else None for each in gt_instances]
+        stored = [each.get_fields().get(STORED) for each in gt_instances]
         sample = sample_anchors(logits, deltas, boxes, sizes, stored, rules, canvas)
         return proposals, self._sample_losses(
             sample, Boxes.cat(self.anchor_generator(levels))[sample.index], len(boxes), rules

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from mmdet.datasets import BaseDetDataset
 from mmdet.registry import DATASETS
 from mmdet.structures.bbox import HorizontalBoxes
@@ -49,16 +50,20 @@ class RpnprepShards(BaseDetDataset):
     def prepare_data(self, idx: int) -> Any:
         results = self.get_data_info(idx)
         record = self._images[results["position"]]
+        scales = record.resized_width / record.width, record.resized_height / record.height
         results |= {
             "img_id": self._images.own_id(record),
             "img_path": str(self._images.reader.data_root / str(record.file)),
             "img": record.image()[..., ::-1].copy(),
             "ori_shape": (record.height, record.width),
             "img_shape": (record.resized_height, record.resized_width),
-            "scale_factor": (record.resized_width / record.width, record.resized_height / record.height),
+            "scale_factor": scales,
             "flip": record.flipped,
             "flip_direction": "horizontal" if record.flipped else None,
-            "gt_bboxes": HorizontalBoxes(record.gt_boxes),
+            # A metric compares them with detections in original pixels.
+            "gt_bboxes": HorizontalBoxes(
+                record.gt_boxes / (scales * 2) if self.test_mode else record.gt_boxes, torch.float32
+            ),
             "gt_bboxes_labels": record.gt_class.astype(np.int64) - 1,
             "gt_ignore_flags": np.zeros(len(record.gt_class), bool),
         }

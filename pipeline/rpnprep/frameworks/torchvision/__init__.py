@@ -22,12 +22,17 @@ def attach(model: Model, *, stored_proposals: bool = False) -> Model:
     return model
 
 
-def dataset(out: Place, *, train: bool = True, data_root: Place | None = None) -> "Shards":
-    """An item for each image of the output `out`. With `train`, a stored flip is drawn at each access."""
+def dataset(
+    out: Place, *, train: bool = True, proposals: bool = False, data_root: Place | None = None
+) -> "Shards":
+    """An item for each image of the output `out`. With `train`, a stored flip is drawn at each access.
+
+    proposals: leave out the images that have none, for a model with `stored_proposals`.
+    """
     from rpnprep.frameworks.images import Images
     from rpnprep.frameworks.torchvision.data import Shards
 
-    return Shards(Images(out, "torchvision", data_root, train, needs_proposals=False))
+    return Shards(Images(out, "torchvision", data_root, train, needs_proposals=proposals))
 
 
 def job_settings(model: Any) -> dict[str, Any]:

@@ -31,9 +31,9 @@ class Shards(torch.utils.data.Dataset):
         record = self._images[position]
         image_id = self._images.own_id(record)
         target = {
-            "boxes": torch.from_numpy(original_boxes(record)),
+            "boxes": torch.from_numpy(unscaled_boxes(record)),
             "labels": torch.from_numpy(self._labels[record.gt_class]),
-            "image_id": torch.tensor(image_id if isinstance(image_id, int) else position),
+            "image_id": image_id if isinstance(image_id, int) else position,
             "area": torch.tensor(record.gt_area, dtype=torch.float32),
             "iscrowd": torch.zeros(len(record.gt_class), dtype=torch.int64),
             STORED: Stored(record),
@@ -61,7 +61,7 @@ def class_labels(reader: Reader) -> Array:
     return np.arange(len(reader.classes) + 1)
 
 
-def original_boxes(record: Record) -> Array:
+def unscaled_boxes(record: Record) -> Array:
     """Boxes that the model's transform scales to the stored ones to the bit, since that decides ties."""
     stored = record.gt_boxes
     ratios = np.array([record.resized_width, record.resized_height] * 2, np.float32)

@@ -94,6 +94,8 @@ class StoredProposals(torch.nn.Module):
         proposals = []
         for target, (height, width) in zip(targets, images.image_sizes, strict=True):
             record = target[STORED].record
+            if not record.has_proposals:
+                raise ValueError(f"{record!r} has no proposals; dataset(proposals=True) leaves such out")
             given = target["boxes"]
             scale = given.new_tensor([width / record.resized_width, height / record.resized_height] * 2)
             objects = given.new_tensor(record.gt_boxes) * scale

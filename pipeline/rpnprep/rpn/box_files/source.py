@@ -11,7 +11,6 @@ from rpnprep import ops
 from rpnprep.config.proposal_file import ProposalFile
 from rpnprep.datasets.types import Entry
 from rpnprep.errors import Rejection
-from rpnprep.geometry.resize import place_boxes
 from rpnprep.rpn.box_files.readings import are_inverted, count_strays, in_original_pixels, reach
 from rpnprep.rpn.placing import place
 from rpnprep.rpn.source import Answer, Request, ScoredBoxes
@@ -55,7 +54,7 @@ class BoxFile:
             try:
                 if (image := (request.content, request.size)) not in chosen:
                     chosen[image] = self._chosen(*image, rules)
-                answers.append(_placed(chosen[image], request, rules))
+                answers.append(place(chosen[image], request, rules))
             except Rejection as rejection:
                 answers.append(rejection)
         return answers
@@ -87,15 +86,3 @@ def _refuse(rows: Array, faults: Array, what: str) -> None:
         *box, score = rows[faults.any(axis=1)][0].tolist()
         corners = ", ".join(f"{value:g}" for value in box)
         raise Rejection("bad_proposals", f"the box ({corners}), with score {score:g}, {what}")
-
-
-def _placed(found: ScoredBoxes, request: Request, rules: ops.Rules) -> ScoredBoxes:
-    """Scaled and mirrored just as the objects are, so that a box which is an object's stays the object's."""
-    offset = int(rules.settings.boxes.inclusive)
-    boxes = found.boxes.copy()
-    boxes[:, 2:] = np.maximum(boxes[:, 2:] - offset, boxes[:, :2])
-    facts = request.size, request.resized, request.scale, request.flipped
-    sizes, resized, scales, flipped = (np.repeat([fact], len(boxes), axis=0) for fact in facts)
-    boxes = place_boxes(boxes, sizes, resized, scales, flipped, rules.settings.image, offset)
-    boxes[:, 2:] += offset
-    return place(ScoredBoxes(boxes, found.scores), request.resized, request._replace(flipped=False), rules)

@@ -21,7 +21,7 @@ from rpnprep.rpn.models import dependencies
 from rpnprep.rpn.models.batches import ModelRaised, Runner, described
 from rpnprep.rpn.models.model import Model, Network
 from rpnprep.rpn.models.watching import Watch, forget_modules
-from rpnprep.rpn.placing import place
+from rpnprep.rpn.placing import place, unplace
 from rpnprep.rpn.proposal_layer import Maps, from_maps
 from rpnprep.rpn.source import Answer, Request
 from rpnprep.store.files import digest
@@ -118,8 +118,7 @@ class ModelSource:
             own, answer = found[request.content, request.orientation, request.size]
             if isinstance(answer, Rejection) or own == request:
                 return answer
-            edges = answer.boxes + np.array([0, 0, 1, 1], np.float32) * own_rules.settings.boxes.inclusive
-            return place(answer._replace(boxes=edges), own.resized, request, rules)
+            return place(unplace(answer, own, own_rules), request, rules)
 
         return list(map(placed, requests))
 

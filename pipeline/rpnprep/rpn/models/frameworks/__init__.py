@@ -1,5 +1,6 @@
 """A framework's own model as the RPN: `torchvision:NAME`, `detectron2:CONFIG` or `mmdet:CONFIG`."""
 
+from rpnprep.config import make_job
 from rpnprep.errors import UsageError
 from rpnprep.model_settings.comparing import beyond_preset
 from rpnprep.model_settings.reading import Keys
@@ -31,4 +32,7 @@ def with_model_settings(given: Keys) -> Keys:
         )
     # Its shapes would override the user's scales unseen, where a difference is to be refused.
     hidden = "anchors." if any(key.startswith("anchors.") for key in given) else ()
-    return {key: value for key, value in beyond_preset(own).items() if not key.startswith(hidden)} | given
+    # Where the preset has the same, its own values stand, so that an output's digests do not change.
+    usual = make_job({"preset": own["preset"]}).dotted()
+    filled = {key: usual[key] for key in own} | beyond_preset(own)
+    return {key: value for key, value in filled.items() if not key.startswith(hidden)} | given

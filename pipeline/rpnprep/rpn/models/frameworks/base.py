@@ -10,6 +10,7 @@ from typing import Any
 from typing_extensions import Self
 
 from rpnprep.config import Job
+from rpnprep.config.rpn import PIXEL_KEYS
 from rpnprep.errors import UsageError
 from rpnprep.model_settings.comparing import DECODING, differences
 from rpnprep.model_settings.reading import Keys
@@ -38,13 +39,14 @@ class FrameworkModel(Model):
     def architecture_of(cls, name: str, checkpoint: Path | None) -> str: ...
 
     @classmethod
-    @abstractmethod
     def settings_of(cls, name: str) -> Keys:
         """With the picture sizes of inference."""
+        reading = settings_module(name)
+        return reading.job_settings(reading.read_config(config_path(name)), train=False)
 
     @abstractmethod
     def build(self) -> tuple[Any, Forward, Keys]:
-        """The module with its weights, what runs it, and the settings of its RPN."""
+        """The module with its weights, what runs it, and the settings that a job must share with it."""
 
     def digest(self) -> str:
         return f"{self.architecture} {files_digest(self.checkpoint)}"
@@ -52,8 +54,11 @@ class FrameworkModel(Model):
     def load(self, device: str) -> Network:
         module, run, settings = self.build()
         for key, difference in differences(settings, self.job).items():
-            if key.startswith(DECODING):
-                raise UsageError(f"the RPN {self.name} has its own anchors, but in this job {difference}")
+            if key.startswith((*DECODING, *PIXEL_KEYS)):
+                raise UsageError(
+                    f"the RPN {self.name} does not fit this job, in which {difference}. "
+                    "If its config has changed, name a job, not an output"
+                )
         from rpnprep.rpn.models.pytorch import TorchNetwork, hand_over
 
         def forward(batch: Any) -> Outputs:

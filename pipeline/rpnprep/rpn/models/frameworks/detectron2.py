@@ -27,11 +27,6 @@ class Detectron2Model(FrameworkModel):
         model.WEIGHTS = ""
         return model.dump()
 
-    @classmethod
-    def settings_of(cls, name: str) -> Keys:
-        reading = settings_module(name)
-        return reading.job_settings(reading.read_config(config_path(name)), train=False)
-
     def build(self) -> tuple[Any, Forward, Keys]:
         reading = settings_module(self.name)
         cfg = reading.get_cfg()

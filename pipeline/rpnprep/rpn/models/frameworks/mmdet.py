@@ -26,14 +26,10 @@ class MmdetModel(FrameworkModel):
             {key: cfg[key] for key in ("model", "custom_imports") if key in cfg}
         ).pretty_text
 
-    @classmethod
-    def settings_of(cls, name: str) -> Keys:
-        reading = settings_module(name)
-        return reading.job_settings(reading.read_config(config_path(name)), train=False)
-
     def build(self) -> tuple[Any, Forward, Keys]:
         reading = settings_module(self.name)
-        model = reading.build(reading.Config.fromstring(self.architecture, ".py").model)
+        cfg = reading.Config.fromstring(self.architecture, ".py")
+        model = reading.build(cfg.model)
         require(reading.has_rpn(model), "it has no rpn_head")
         rpn = model.rpn_head
         assert self.checkpoint is not None
@@ -42,4 +38,5 @@ class MmdetModel(FrameworkModel):
             "preset": reading.PRESET,
             "anchors.shapes": reading.anchor_shapes(rpn),
         } | reading.anchor_settings(rpn)
+        settings |= reading.preprocessing(cfg)
         return model, lambda batch: rpn(model.extract_feat(batch)), settings

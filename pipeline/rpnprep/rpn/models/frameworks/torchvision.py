@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rpnprep.config.rpn import PIXEL_KEYS
 from rpnprep.datasets.pictures import decode_picture
 from rpnprep.errors import UsageError
 from rpnprep.model_settings.reading import Keys
@@ -52,7 +53,8 @@ class TorchvisionModel(FrameworkModel):
         return super().digest() if self.checkpoint else f"{self.architecture} {PUBLISHED}"
 
     def build(self) -> tuple[Any, Forward, Keys]:
-        settings = self.settings_of(self.name)
+        # Its weights may have been trained with another mean, which the job then gives.
+        settings = {key: value for key, value in self.settings_of(self.name).items() if key not in PIXEL_KEYS}
         build = _builder(self.architecture)
         model = _from_checkpoint(build, self.checkpoint) if self.checkpoint else _published(build)
         return model, lambda batch: model.rpn.head(list(model.backbone(batch).values())), settings
