@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 from pathlib import Path
@@ -45,6 +46,12 @@ def model_space(tmp_path):
 def own_search_path(monkeypatch):
     """Loading a Python model adds its folder."""
     monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture(autouse=True)
+def own_logger(monkeypatch):
+    """A command keeps the log to itself, which would hide it from a later test's `caplog`."""
+    monkeypatch.setattr(logging.getLogger("rpnprep"), "propagate", True)
 
 
 @pytest.fixture

@@ -130,7 +130,7 @@ def test_the_exact_file_name_wins_and_none_leads_outside(tmp_path):
         (CLEAN.replace('"annotations"', '"Annotations"'), "missing required field `annotations`"),
         (coco({"image_id": None}), r"annotations\[0\].image_id"),
         (coco(categories=[(1, "a"), (1, "b")]), "two categories have the id 1"),
-        ('{"info": ' + "[" * 100_000, "nested too deeply"),
+        ('{"info": ' + "[" * 1_000_000, "nested too deeply"),
     ],
     ids=range(8),
 )
