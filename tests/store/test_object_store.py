@@ -171,3 +171,16 @@ with multiprocessing.get_context("fork").Pool(4) as pool:
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
     assert done.stdout.split() == [str(table(space.out, "proposals").score.map(len).sum())] * 2, done.stderr
+
+
+def test_a_shuffled_reader_leaves_copies_that_spare_the_store(keep_alive_endpoint, tmp_path, monkeypatch):
+    space = Workspace(tmp_path / "bucket")
+    space.run()
+    expected = [record.proposals()[0].tolist() for record in rpnprep.open(space.out)]
+    monkeypatch.setenv("RPNPREP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("rpnprep.reader.rows.CACHE_BYTES", 1)
+    first, later = (rpnprep.open(f"s3://bucket/out?{keep_alive_endpoint}") for _ in range(2))
+    for position in reversed(range(len(first))):
+        assert first[position].proposals()[0].tolist() == expected[position]
+    monkeypatch.setattr(Location, "open", lambda *_: pytest.fail("the store was asked again"))
+    assert [record.proposals()[0].tolist() for record in later] == expected
