@@ -49,7 +49,8 @@ def resolve_rpn(job: Job, dataset: Dataset, memo: Memo | None = None) -> Resolve
 
 def _default(job: Job, dataset: Dataset) -> ResolvedRpn:
     if not dataset.has_pictures:
-        return ResolvedRpn(None, dataset.unmatched or "the data set has no pictures for an RPN to run on")
+        cause = f": {dataset.unmatched}" if dataset.unmatched else ""
+        return ResolvedRpn(None, f"the images have no pictures for an RPN to run on{cause}")
     name, path = (
         ("the sample's tiny model", fitted.SAMPLE) if dataset.is_sample else ("builtin", fitted.BUILTIN)
     )
