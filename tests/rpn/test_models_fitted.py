@@ -131,7 +131,7 @@ def test_no_pictures_means_no_default_and_refuses_builtin(data):
     for number in (1, 2):
         (data / f"JPEGImages/{number}.png").unlink()
     source, why = choose(data, {})
-    assert source is None and "no pictures" in why
+    assert source is None and "none was matched" in why
     with pytest.raises(UsageError, match="needs pictures"):
         choose(data, {"rpn.source": "builtin"})
 

@@ -1,6 +1,7 @@
 """Which workers a run asks for. What each GPU can really take is found out by `pool`."""
 
 import logging
+import math
 import os
 import sys
 from importlib.util import find_spec
@@ -38,6 +39,7 @@ class Workload(NamedTuple):
     pictures: int = 0  # that a model is to run on
     gpu_obstacle: str = ""  # what keeps that model off this machine's GPUs
     takes_gpu: bool = False  # the model used a GPU without being asked to
+    model_seconds: float = math.inf  # unknown for a user's model, which is also safer in a worker
 
 
 class Placement(NamedTuple):
@@ -107,7 +109,10 @@ def measure(plan: Plan) -> Workload:
             if plan.resolved.model.model.settings.passes == "picture"
             else plan.rpn_rows
         )
-        return work._replace(pictures=passes, gpu_obstacle=obstacle, takes_gpu=network.on_gpu)
+        seconds = passes * plan.resolved.model.model.seconds_per_pass
+        return work._replace(
+            model_seconds=seconds, pictures=passes, gpu_obstacle=obstacle, takes_gpu=network.on_gpu
+        )
     return work
 
 
@@ -162,7 +167,8 @@ def place_locally(plan: Plan, work: Workload) -> tuple[Placement, float | None]:
                 log.warning("running on the CPU, because %s", cuda.why_no_gpu())
     on_ray = place(settings, Resources(cpus, gpus, max(cpus // max(gpus, 1), 1)), work)
     if settings.workers is None:
-        use_ray = work.pictures > 0 or work.cpu_seconds * (1 - 1 / on_ray.workers) > RAY_SECONDS
+        seconds = work.cpu_seconds + (work.model_seconds if work.pictures else 0)
+        use_ray = seconds == math.inf or seconds * (1 - 1 / on_ray.workers) > RAY_SECONDS
     else:
         use_ray = settings.workers > 0
     return on_ray if use_ray else Placement(gpus=min(gpus, 1)), to_beat

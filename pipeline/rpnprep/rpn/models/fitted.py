@@ -58,6 +58,10 @@ class Fitted(Model):
         return {}
 
     @property
+    def seconds_per_pass(self) -> float:
+        return self.description.pixels * (1e-7 if self.is_pretrained else 3e-8)
+
+    @property
     def fed(self) -> str:
         return f"each picture once, at about {self.description.pixels:,} pixels"
 

@@ -1,5 +1,6 @@
 """What every kind of model has in common."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,6 +74,11 @@ class Model(ABC):
                 self.image.rounding,
             )
         return facts
+
+    @property
+    def seconds_per_pass(self) -> float:
+        """Roughly, on one core; infinite if that is not known."""
+        return math.inf
 
     @property
     def fed(self) -> str:
