@@ -87,7 +87,7 @@ def _time(kind: str, lists: list[Array], limit: int | None, grouped: bool) -> Ro
             np.testing.assert_array_equal(ours(), rival())
     _, *names = calls[0]
     works = {name: each_of([own[name] for own in calls]) for name in calls[0]}
-    _, name = min(zip(race([works[name] for name in names], rounds=1, least=0.01), names, strict=True))
+    _, name = min(zip(race([works[name] for name in names], rounds=3, least=0.01), names, strict=True))
     time, best = race(
         [works["ours"], works[name]], len(lists), rounds=15 if len(lists) > 1 else 3, least=0.02
     )

@@ -26,17 +26,24 @@ def _compiled(build: Callable[..., list[Any]], *inputs: Array) -> Call:
     request = CORE.compile_model(
         model, "CPU", {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
     ).create_infer_request()
-    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)
+    for place, each in enumerate(inputs):
+        request.set_input_tensor(place, openvino.Tensor(each, shared_memory=True))
+    # Its Python wrapper takes as long over the arguments as a small NMS does.
+    infer = super(openvino.InferRequest, request).infer
+    return lambda kept_alive=inputs: list(infer({}, True, False).values())
 
 
 def _kept_rows(boxes: Any, scores: Any, threshold: float, limit: int, groups: int = 1) -> Any:
-    """`scores` is (groups, boxes), with 0 for the boxes of other groups. One group comes out in order."""
+    """`scores` is (groups, boxes), with 0 for the boxes of other groups. One group comes out in order.
+
+    A kept box's row is the last of three columns.
+    """
     lists = graph.unsqueeze(boxes, 0), graph.reshape(scores, [1, groups, -1], False)
     least = np.float32(0 if groups > 1 else -np.inf)
     kept = graph.non_max_suppression(
         *lists, np.int64(limit), np.float32(threshold), least, sort_result_descending=groups > 1
     )
-    return graph.gather(kept.output(0), 2, 1)
+    return kept.output(0)
 
 
 def nms(
@@ -48,7 +55,7 @@ def nms(
     call = _compiled(
         lambda *pair: [_kept_rows(*pair, threshold, limit or len(boxes), count)], boxes, by_group
     )
-    return lambda: call()[0][:limit]
+    return lambda: call()[0][:limit, 2]
 
 
 def composed_layer(
@@ -70,7 +77,7 @@ def composed_layer(
         boxes = graph.concat([graph.subtract(middle, half), graph.add(middle, half)], 1)
         boxes = graph.minimum(graph.relu(boxes), np.tile(size[::-1] - 1, 2).astype(np.float32))
         kept = _kept_rows(graph.add(boxes, np.float32([0, 0, 1, 1])), scores, 0.7, after)
-        return [graph.gather(boxes, kept, 0)]
+        return [graph.gather(boxes, graph.gather(kept, 2, 1), 0)]
 
     return _compiled(build, probabilities, deltas)
 

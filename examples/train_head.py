@@ -1,8 +1,8 @@
 """Train a small detection head from an output's RoI targets, over a frozen backbone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,6 @@ from torchvision.ops import box_iou, roi_align
 
 from examples.features import COARSEST, STRIDE, Extractor, Features
 from examples.fit import fit
-from rpnprep.ops import SampledRois
 from rpnprep.reader import Reader, Record
 
 WIDTHS, BINS, HIDDEN = (48, 128), (4, 3), 384  # at strides 16 and 32
@@ -57,15 +56,16 @@ def train_head(
     features: Extractor,
     epochs: int,
     seed: int,
-    sample_of: Callable[[Record], SampledRois] = Record.roi_sample,
+    sample_of: Callable[[Record], Sequence[Any]] = Record.roi_sample,
 ) -> Head:
+    """`sample_of` gives RoIs, labels and deltas."""
     if "roi_targets" not in reader.tables:
         raise SystemExit("this output has no RoI targets; run its job again with an RPN")
     torch.manual_seed(seed)
     head = Head(features.channels, len(reader.classes) + 1)
 
     def loss_of(record: Record) -> Tensor | None:
-        if not record.has_proposals or not len((sample := sample_of(record)).rois):
+        if not record.has_proposals or not len((sample := sample_of(record))[0]):
             return None
         if (seen := features(record)) is None:
             return None

@@ -27,7 +27,7 @@ from rpnprep.kernels.cpu.nms_index import (
 )
 from rpnprep.kernels.cpu.ranking import rank
 from rpnprep.kernels.jit import as_int, inline, kernel, on_stack, unsigned
-from rpnprep.support.arrays import Array, Real, all_finite
+from rpnprep.support.arrays import Array, Real
 
 BOXES_PER_STRIP = 4096
 CHUNK = 128  # candidates, a multiple of LANES
@@ -242,10 +242,19 @@ def suppress(
 
 
 @kernel
-def _pack(boxes: Array, out: Array) -> None:
-    """NumPy is five times slower at copying short rows."""
-    for row in range(len(boxes)):
+def _pack(boxes: Array, scores: Array, out: Array) -> bool:
+    """Copy the boxes and then the scores into `out`, and say whether all are finite.
+
+    NumPy is five times slower at copying short rows.
+    """
+    count = len(boxes)
+    for row in range(count):
         store(out, row, (boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]))
+        out[unsigned(4 * count + row)] = scores[row]
+    finite = True
+    for place in range(len(out)):
+        finite &= abs(out[place]) < np.float32(np.inf)
+    return finite
 
 
 def nms(
@@ -259,12 +268,10 @@ def nms(
         kept = suppress_few(boxes, scores, NO_GROUPS if groups is None else groups, threshold, offset, keep)
         return keep[:kept] if kept >= 0 else None
 
-    packed = np.empty(4 * count, np.float32)
-    _pack(boxes, packed)
-    scores = np.array(scores)
-    if not (all_finite(packed) and all_finite(scores)):
+    copy = np.empty(5 * count, np.float32)
+    if not _pack(boxes, scores, copy):
         return None
-    order = rank(scores)
+    packed, order = copy[: 4 * count], rank(copy[4 * count :])
     if groups is None:
         return suppress(packed, order, np.zeros(count, np.uint8), 1, threshold, offset, limit)
     numbers = groups.astype(np.uint8)  # modulo MOST_GROUPS
