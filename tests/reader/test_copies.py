@@ -15,6 +15,7 @@ import pytest
 import rpnprep
 from rpnprep.errors import OutputError, UsageError
 from rpnprep.store.files import ShardFile
+from rpnprep.store.tables import VARIANT_TABLES
 from rpnprep.support import cache
 from tests.workspace import Workspace
 
@@ -49,7 +50,7 @@ def copies(made, tmp_path, monkeypatch):
 
 def cells(record):
     """Every stored cell, with its type."""
-    tables = record.tables if record.has_proposals else ("images", "anchor_targets")
+    tables = VARIANT_TABLES if record.has_proposals else ("images", "anchor_targets")
     return {
         (table, name): (cell.dtype, cell.tolist()) if isinstance(cell, np.ndarray) else (type(cell), cell)
         for table in tables
