@@ -11,6 +11,7 @@ from benchmarks.timing import Row
 from rpnprep.support.cores import usable_cores
 
 FIRST_RELEASE = "7d8d713"
+EVERY_CORE = {"OMP_NUM_THREADS": str(usable_cores())}  # which the other suites set to 1
 SIX_SIDES = "--preset=detectron2", "--set=image.short_sides=[640, 672, 704, 736, 768, 800]"
 
 
@@ -32,16 +33,15 @@ def run(inputs: Inputs) -> Iterator[Row]:
     yield from stages
     yield Row("the same, at Detectron2's six short sides", fresh(out, *large, *SIX_SIDES)[0])
     for images in 25, 250:
-        yield Row(
-            f"the default job, {images} pictures", fresh(out, "--data", inputs.with_pictures(images))[0]
-        )
+        seconds, _ = fresh(out, "--data", inputs.with_pictures(images), **EVERY_CORE)
+        yield Row(f"the default job, {images} pictures", seconds)
 
 
 def fit(inputs: Inputs) -> Iterator[Row]:
     for data in ["--data", inputs.with_pictures(250)], _with_pictures(inputs):
         seconds, text = timed(
             [*RPNPREP, "fit", "voc", *data, "--to", inputs.scratch / "rpn.onnx", "--replace", "--json"],
-            OMP_NUM_THREADS=str(usable_cores()),
+            **EVERY_CORE,
         )
         result = json.loads(text)
         yield Row(f"fit, {result['images']:,} pictures, {result['epochs']} epochs", seconds)

@@ -11,6 +11,7 @@ from PIL import Image
 from rpnprep.frameworks.torchvision import attach, check, dataset, job_settings
 from tests.frameworks.comparing import assert_same_rows, places_of, run_manual, store
 from tests.ops.test_torch import cropped
+from tests.test_docs import CHECKOUT, blocks
 
 pytestmark = pytest.mark.full
 SMALL = {"min_size": 160, "max_size": 260, "rpn_post_nms_top_n_train": 150, "rpn_post_nms_top_n_test": 60}
@@ -290,3 +291,6 @@ def test_the_manuals_script(torch, voc, tmp_path, monkeypatch):
     (tmp_path / "VOC2007").symlink_to(voc)
     names = run_manual("torchvision.md", {"model": build(torch, "own")})
     assert len(names["losses"]) == 4 and all(map(torch.isfinite, names["losses"].values()))
+    del names["losses"]
+    exec(*blocks(CHECKOUT / "README.md", "py"), names)
+    assert len(names["losses"]) == 4

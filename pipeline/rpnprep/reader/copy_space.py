@@ -27,7 +27,7 @@ class CopySpace:
     def __init__(self) -> None:
         self._most = _most_bytes()
         root = local_cache_dir() if self._most else None
-        self.folder = root and os.path.abspath(root / "rows")
+        self.folder = os.path.abspath(root / "rows") if root else None
         self._allowance = 0.0
         self._refused_at = -math.inf
 
