@@ -38,13 +38,13 @@ def test_a_long_tmpdir(space):
 
 @pytest.mark.full
 def test_no_home_that_can_be_written(tmp_path):
-    """The default job, with the sample, on Ray and a GPU."""
+    """The default job, with the sample, on Ray."""
     (tmp_path / "home").mkdir(0o555)
     (tmp_path / "tmp").mkdir()
     unset = "RPNPREP_CACHE", "XDG_CACHE_HOME", "USER", "LOGNAME"
     env = {key: value for key, value in with_cards(tmp_path, "ok").items() if key not in unset}
     env |= {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "tmp")}
-    job = "run", "voc", "--rpn=builtin", "--device=cpu", "--out", tmp_path / "out"
+    job = "run", "voc", "--rpn=builtin", "--device=cpu", "--workers=2", "--out", tmp_path / "out"
     done = in_a_namespace("true", *COMMAND, *job, env=env)
     assert (done.returncode, done.stderr, "on Ray" in done.stdout) == (0, "", True), done
     assert {each.name for each in tmp_path.glob("tmp/rpnprep-54321/*")} >= {"hub", "kernels", "samples"}

@@ -29,13 +29,22 @@ def without_port_probes(trace):
         yield line
 
 
-def test_the_first_run_goes_through_ray_equals_in_process_and_contacts_nothing(tmp_path):
+def test_a_run_on_ray_equals_in_process_and_contacts_nothing(tmp_path):
     """The sample with its model, so that onnxruntime is traced too."""
     trace, out = tmp_path / "trace", tmp_path / "out"
     calls = "trace=connect,sendto,sendmsg,bind,listen,recvfrom,recvmsg,close"
     tracer = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", calls, "-o", trace]
     traced = shutil.which("strace") is not None
-    arguments = [*(tracer if traced else []), *COMMAND, "run", "voc", "--device", "cpu", "--out", out]
+    arguments = [
+        *(tracer if traced else []),
+        *COMMAND,
+        "run",
+        "voc",
+        "--device=cpu",
+        "--workers=2",
+        "--out",
+        out,
+    ]
     done = subprocess.run(isolated(arguments, optional=True), capture_output=True, text=True)
     assert (done.returncode, "on Ray" in done.stdout) == (0, True), done.stderr
     run(None, tmp_path / "in-process", {"rpn.source": None})

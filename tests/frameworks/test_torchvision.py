@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import shutil
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 from rpnprep.frameworks.torchvision import attach, check, dataset, job_settings
 from tests.frameworks.comparing import assert_same_rows, places_of, run_manual, store
 from tests.ops.test_torch import cropped
+from tests.running import run
 from tests.test_docs import CHECKOUT, blocks
 
 pytestmark = pytest.mark.full
@@ -187,6 +189,16 @@ def test_a_fast_rcnn_trains_from_stored_proposals(torch, voc, tmp_path):
     targets[0]["boxes"] += 20
     with pytest.raises(ValueError, match="were moved"):
         model(pictures, targets)
+
+
+def test_images_without_a_picture_or_proposals_are_left_out(torch, voc, tmp_path, caplog):
+    data = shutil.copytree(voc, tmp_path / "data")
+    absent, damaged, *_ = sorted(data.glob("JPEGImages/*"))
+    absent.unlink()
+    damaged.write_bytes(damaged.read_bytes()[:3000])
+    run(data, tmp_path / "out", {"preset": "torchvision", "rpn.source": "builtin"})
+    assert [len(dataset(tmp_path / "out", proposals=needed)) for needed in (False, True)] == [7, 6]
+    assert "left out 2 images" in caplog.text
 
 
 def test_an_output_that_does_not_fit_is_refused(torch, voc, tmp_path):

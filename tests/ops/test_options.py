@@ -286,3 +286,16 @@ def test_roi_deltas_and_jitter():
     small, large = (rois(jitter=jitter).sampled()[0].rois[2] - [0, 0, 9, 9] for jitter in (0.1, 0.2))
     assert 0 < np.abs(small).max() <= 0.5
     assert_allclose(large, 2 * small, atol=1e-5)
+
+
+def test_min_score_cuts_each_images_list():
+    rng = np.random.default_rng(0)
+    maps = rng.normal(0, 1, (2, 9, 6, 6)), rng.normal(0, 0.1, (2, 36, 6, 6))
+    settings = {"anchors.strides": 16, "anchors.scales": [1, 2, 3]}
+    (_, usual), (_, cut) = (
+        ops.proposals(*maps, [(96, 96)] * 2, ops.rules("torchvision", settings | more))
+        for more in ({}, {"proposals.min_score": 0.6})
+    )
+    for whole, part in zip(usual, cut, strict=True):
+        assert 0 < len(part) < len(whole)
+        np.testing.assert_array_equal(part, whole[whole >= 0.6])

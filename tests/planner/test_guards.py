@@ -62,7 +62,7 @@ def test_another_data_set_with_the_same_ids(refused, tmp_path):
 
 def test_leaving_out_the_rpn_does_not_remove_its_proposals(refused, space):
     del space.settings["rpn.source"]
-    refused(saying="24 of the 24 stored rows of proposals, because the data set has no pictures")
+    refused(saying="24 of the 24 stored rows of proposals, because the images have no pictures")
 
 
 def test_another_data_set_with_as_many_images(tmp_path, cli):
