@@ -24,7 +24,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("shards", help="an output of `rpnprep run`")
     parser.add_argument("folder", type=Path, help="for rpn.pt, rpn.onnx and head.pt")
     parser.add_argument("--backbone", choices=BACKBONES, help="default: tiny on the sample, else mobilenet")
-    parser.add_argument("--epochs", type=int, help="default: 8, but 30 for an RPN on the sample")
+    parser.add_argument("--epochs", type=int, help="default: 8, but 30 on the sample")
     parser.add_argument("--val", metavar="OUT", help="an output of other images, to score the head on")
     options = parser.parse_args(arguments)
     reader = rpnprep.open(options.shards)
@@ -39,7 +39,7 @@ def main(arguments: list[str] | None = None) -> None:
         raise SystemExit(f"this trainer needs the default rpn.{changed[0]}")
     folder.mkdir(parents=True, exist_ok=True)
     is_sample = reader.job.data.root is None
-    usual_epochs = 30 if is_sample and options.stage == "rpn" else 8
+    usual_epochs = 30 if is_sample else 8
     epochs = usual_epochs if options.epochs is None else options.epochs
 
     backbone = BACKBONES[options.backbone or ("tiny" if is_sample else "mobilenet")]()

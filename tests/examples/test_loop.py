@@ -29,7 +29,7 @@ def test_training_on_the_sample_raises_recall_and_then_teaches_a_head(tmp_path):
     assert (found[30] > found[0] + 0.2).all()
 
     reader, features = rpnprep.open(shards), Extractor(Tiny())
-    head = train_head(reader, features, epochs=8, seed=0)
+    head = train_head(reader, features, epochs=30, seed=0)
     scores, precision = judge(head, reader, features), mean_average_precision(head, reader, features)
     print(scores, precision)
     assert precision > 0.7
