@@ -222,12 +222,16 @@ def test_any_of_its_models_serves_as_the_rpn(torch, name, voc, tmp_path):
     model = get_model(name, weights_backbone=None, num_classes=5)
     for module in model.modules():
         module.momentum = 1.0
-    model.backbone(torch.randn(2, 3, 320, 320))  # batch statistics, without which all features are nearly 0
-    images, _ = model.eval().transform([to_tensor(Image.open(next(voc.glob("JPEGImages/*"))))])
+    images, _ = model.transform(
+        [to_tensor(Image.open(file)) for file in sorted(voc.glob("JPEGImages/*"))[:3]]
+    )
+    with torch.no_grad():
+        model.backbone(images.tensors)  # batch statistics, without which all features are nearly 0
+    model.eval().requires_grad_(False)
     logits = model.rpn.head(list(model.backbone(images.tensors).values()))[0][0]
     # Spread, but not saturated, and low enough that its least score of 0.05 matters.
     model.rpn.head.cls_logits.weight.data /= logits.std().item()
-    model.rpn.head.cls_logits.bias.data -= 5
+    model.rpn.head.cls_logits.bias.data -= (logits.mean() / logits.std()).item() + 4
     torch.save(model.state_dict(), tmp_path / "model.pt")
     source = {
         "rpn.source": f"torchvision:{name}",

@@ -99,6 +99,7 @@ class ModelSource:
 
     def _load_under(self, watch: Watch) -> None:
         _unload()
+        self.model.feed(self._trial())  # or the files of our own kernels would pass for the model's
         with watch.watching():
             self.prepare("cpu")
 
@@ -160,6 +161,11 @@ class ModelSource:
         runner.answers(batch)
         return (clock() - started) / size
 
+    def _trial(self) -> Request:
+        content = io.BytesIO()
+        Image.radial_gradient("L").save(content, "BMP")
+        return self.trial._replace(content=content.getvalue())
+
     def _runner(self, device: str) -> Runner:
         if (self, device) not in _LOADED:
             _unload()
@@ -170,10 +176,7 @@ class ModelSource:
                     f"the files of the RPN {self.name} are not those that the run began with{which}"
                 )
             shelter_library_caches()
-            content = io.BytesIO()
-            Image.radial_gradient("L").save(content, "BMP")
-            trial = self.trial._replace(content=content.getvalue())
-            _LOADED[self, device] = Runner(self.model, self.model.load(device), trial)
+            _LOADED[self, device] = Runner(self.model, self.model.load(device), self._trial())
         return _LOADED[self, device]
 
 

@@ -47,9 +47,10 @@ class Detectron2Model(FrameworkModel):
             features = model.backbone(batch)
             return rpn.rpn_head([features[name] for name in rpn.in_features])
 
-        return (
-            model,
-            forward,
-            {"preset": reading.PRESET, "anchors.shapes": reading.anchor_shapes(rpn)}
-            | reading.rpn_settings(rpn),
-        )
+        settings = {
+            "preset": reading.PRESET,
+            "rpn.mean": cfg.MODEL.PIXEL_MEAN,
+            "rpn.std": cfg.MODEL.PIXEL_STD,
+        }
+        settings |= {"anchors.shapes": reading.anchor_shapes(rpn)} | reading.rpn_settings(rpn)
+        return model, forward, settings
