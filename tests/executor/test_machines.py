@@ -47,7 +47,7 @@ def test_no_home_that_can_be_written(tmp_path):
     job = "run", "voc", "--rpn=builtin", "--device=cpu", "--workers=2", "--out", tmp_path / "out"
     done = in_a_namespace("true", *COMMAND, *job, env=env)
     assert (done.returncode, done.stderr, "on Ray" in done.stdout) == (0, "", True), done
-    assert {each.name for each in tmp_path.glob("tmp/rpnprep-54321/*")} >= {"hub", "kernels", "samples"}
+    assert {each.name for each in tmp_path.glob("tmp/rpnprep-54321/*")} >= {"weights", "kernels", "samples"}
 
 
 def test_other_libraries_caches_leave_a_home_that_cannot_be_written(tmp_path, monkeypatch):
