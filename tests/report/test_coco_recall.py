@@ -101,7 +101,7 @@ def pycocotools_recall(annotations, found):
 
 def assert_equals_pycocotools(out, annotations, found):
     ours = list(figures(out)["coco_recall"]["average_recall"].values())
-    for each in found, rpnprep.export(out, "coco").file:
+    for each in found, rpnprep.export(out, "coco", f"{out}.json").file:
         np.testing.assert_allclose(ours, pycocotools_recall(annotations, each), rtol=0, atol=1e-6)
 
 
