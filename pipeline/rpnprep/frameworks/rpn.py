@@ -44,8 +44,6 @@ class Stored:
         if not (
             own.anchor_targets == stored.anchor_targets
             and np.array_equal(rules.grid_rule.base, record.rules.grid_rule.base)
-            and [shape[:2] for shape in grid_shapes(record.rules, (canvas[0], canvas[1]))]
-            == list(map(tuple, cells))
         ):
             warnings.warn(
                 "the stored anchor targets are for other rules than this model's, "
@@ -53,8 +51,11 @@ class Stored:
                 stacklevel=1,
             )
             return False
-        return tuple(size) == (record.resized_height, record.resized_width) and np.array_equal(
-            boxes.detach().float().cpu().numpy(), record.gt_boxes
+        grids = [shape[:2] for shape in grid_shapes(record.rules, (canvas[0], canvas[1]))]
+        return (
+            grids == list(map(tuple, cells))
+            and tuple(size) == (record.resized_height, record.resized_width)
+            and np.array_equal(boxes.detach().float().cpu().numpy(), record.gt_boxes)
         )
 
 
