@@ -8,7 +8,9 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -16,7 +18,7 @@ import rpnprep
 from rpnprep.config import make_job
 from rpnprep.errors import OutputError
 from rpnprep.rpn.models.running import ModelSource
-from rpnprep.store.files import ShardFile
+from rpnprep.store.files import Counts, ShardFile, Stamp, encode
 from rpnprep.store.location import Location
 from rpnprep.store.manifest import Manifest
 from rpnprep.store.tables import TABLES
@@ -172,6 +174,19 @@ def test_only_encodings_that_other_readers_know_are_used(space):
     groups += [pq.read_metadata(file).row_group(0) for file in space.out.glob("proposals/*")]
     used = {name for group in groups for n in range(group.num_columns) for name in group.column(n).encodings}
     assert used == {"PLAIN", "RLE", "DELTA_BINARY_PACKED"}
+
+
+@pytest.mark.parametrize("lengths", [[0] * 4, [0, 0, 0, 99_000], [99_000, 0, 0, 0], [1] * 4, [900_000, 0]])
+def test_no_page_of_differences_is_empty(lengths):
+    """fastparquet writes out of bounds on such a page, and so crashes now and then."""
+    values = np.random.default_rng(0).integers(0, 1 << 20, sum(lengths), np.int32)
+    table = pa.table(
+        {"fg_index": pa.ListArray.from_arrays(np.cumsum([0, *lengths]).astype(np.int32), values)}
+    )
+    file = pq.ParquetFile(encode(table, Stamp({}, Counts(), {})))
+    assert file.read()["fg_index"].to_pylist() == table["fg_index"].to_pylist()
+    filled = all(any(file.read_row_group(n)[0].to_pylist()) for n in range(file.num_row_groups))
+    assert ("DELTA_BINARY_PACKED" in file.metadata.row_group(0).column(0).encodings) == filled
 
 
 READERS = {

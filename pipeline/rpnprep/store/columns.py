@@ -20,7 +20,7 @@ DELTAS = ("dx", "dy", "dw", "dh")
 
 
 class ListColumn(NamedTuple):
-    """A list column."""
+    """The lists of all rows, end to end: row i is `values[offsets[i] : offsets[i + 1]]`."""
 
     values: Any  # an array, or for `to_table` a list too
     offsets: Array

@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
 from rpnprep.datasets.problems import Problem
 from rpnprep.errors import OutputError, is_machine_fault
-from rpnprep.store.columns import schema
+from rpnprep.store.columns import from_table, schema
 from rpnprep.store.location import Location
 from rpnprep.store.tables import FORMAT_VERSION, TABLES, VARIANT_TABLES
 from rpnprep.version import __version__
@@ -112,28 +113,39 @@ def receipt_for(content: bytes | pa.Buffer, stamp: Stamp) -> Receipt:
 
 def encode(table: pa.Table, stamp: Stamp) -> pa.Buffer:
     sink = pa.BufferOutputStream()
+    group_rows = max(ROW_GROUP_BYTES * len(table) // (table.nbytes + 1), 1)
     with pq.ParquetWriter(
         sink,
         table.schema,
         compression="zstd",
         data_page_version="1.0",  # fastparquet cannot read lists from the newer pages
+        data_page_size=1 << 30,  # one page for each column of a row group
         use_dictionary=False,
-        column_encoding=_encodings(table.schema),
+        column_encoding=_encodings(table, group_rows),
         write_statistics=["image_id"],
         write_page_checksum=True,
         store_schema=False,
     ) as writer:
-        writer.write_table(table, row_group_size=max(ROW_GROUP_BYTES * len(table) // (table.nbytes + 1), 1))
+        writer.write_table(table, row_group_size=group_rows)
         writer.add_key_value_metadata(
             {"rpnprep": json.dumps(stamp._asdict() | {"counts": stamp.counts._asdict()})}
         )
     return sink.getvalue()
 
 
-def _encodings(columns: pa.Schema) -> dict[str, str]:
-    """Ascending indices shrink as differences. Spark 3.5 and fastparquet cannot read BYTE_STREAM_SPLIT."""
-    ascending = (name for name in columns.names if name.endswith(("_index", "_rank")))
-    return {f"{name}.list.element": "DELTA_BINARY_PACKED" for name in ascending}
+def _encodings(table: pa.Table, group_rows: int) -> dict[str, str]:
+    """Anchor indices ascend, and take half the space as differences.
+
+    fastparquet crashes on a page of differences that has no value. It cannot read BYTE_STREAM_SPLIT, and nor
+    can Spark 3.5.
+    """
+    indices = from_table(table.select([name for name in table.column_names if name.endswith("_index")]))
+    group_edges = [*range(0, len(table), group_rows), len(table)]
+    return {
+        f"{name}.list.element": "DELTA_BINARY_PACKED"
+        for name, column in indices.items()
+        if np.diff(column.offsets[group_edges]).all()
+    }
 
 
 class ShardFile:
