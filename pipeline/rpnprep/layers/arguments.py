@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rpnprep import ops
-from rpnprep.ops.arguments import whole_numbers
+from rpnprep.ops.arguments import whole_number
 from rpnprep.ops.array_kinds import AnyArray, to_numpy
 from rpnprep.presets import Settings
 from rpnprep.support.arrays import Array, DeviceArray
@@ -67,8 +67,8 @@ def image_info(im_info: AnyArray) -> tuple[tuple[int, int], float]:
     values = to_numpy(im_info).ravel().tolist()
     if len(values) != 3:
         raise ValueError(f"im_info must be [[height, width, scale]] of one image, not {values}")
-    height, width = whole_numbers(values[:2], "im_info's height and width").tolist()
-    return (height, width), values[2]
+    height, width, scale = values
+    return (whole_number(height, "im_info's height"), whole_number(width, "im_info's width")), scale
 
 
 def feature_size(scores: AnyArray, name: str, rules: ops.Rules) -> tuple[int, int]:

@@ -72,6 +72,12 @@ def whole_numbers(values: AnyArray, name: str) -> Array:
     return array.astype(np.int64)
 
 
+def whole_number(value: Any, name: str) -> int:
+    if type(value) is int or (type(value) is float and value.is_integer()):
+        return int(value)
+    return whole_numbers(value, name).item()
+
+
 def join_boxes(per_image: Sequence[AnyArray], name: str, images: int) -> tuple[Array, Array]:
     """A copy of each image's boxes as one float32 array, and its offsets."""
     parts = [to_numpy(each) for each in per_image]
@@ -150,7 +156,7 @@ def as_size(size: Size, name: str, least: int = 1) -> tuple[int, int]:
     except (TypeError, ValueError):
         raise ValueError(f"{name} takes (height, width) pairs, not {size!r:.60}") from None
     if type(height) is not int or type(width) is not int:
-        height, width = (whole_numbers(side, name).item() for side in (height, width))
+        height, width = whole_number(height, name), whole_number(width, name)
     if not (least <= height <= MAX_RESIZED_SIDE and least <= width <= MAX_RESIZED_SIDE):
         raise ValueError(
             f"{name} has ({height}, {width}), but sides run from {least} to {MAX_RESIZED_SIDE:,}"
@@ -170,7 +176,7 @@ def batch_grids(
     """The anchors of images that share one canvas: by default, the smallest that the framework would use."""
     height, width = map(max, zip((1, 1), *sizes.tolist(), strict=True))
     if canvas is None:
-        canvas_height, canvas_width = pad(np.array([height, width]), rules.settings.image).tolist()
+        canvas_height, canvas_width = pad(height, rules.settings.image), pad(width, rules.settings.image)
     else:
         canvas_height, canvas_width = as_size(canvas, "canvas")
     if height > canvas_height or width > canvas_width:

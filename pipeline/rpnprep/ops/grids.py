@@ -8,6 +8,8 @@ the edge of their own image. The padding rule (`anchor_targets.padding`) takes o
 because another image of the batch is larger. Neither applies to proposals.
 """
 
+from typing import TypeVar
+
 import numpy as np
 
 from rpnprep.kernels import cpu_kernels
@@ -18,9 +20,10 @@ from rpnprep.support.arrays import Array
 from rpnprep.support.limits import MAX_ANCHORS
 
 GridShape = tuple[int, int, int]  # rows, columns, anchors per cell
+Sides = TypeVar("Sides", int, Array)
 
 
-def pad(sizes: Array, settings: ImageSettings) -> Array:
+def pad(sizes: Sides, settings: ImageSettings) -> Sides:
     """The canvas that an image would have in a batch of one."""
     return -(-sizes // settings.pad_to) * settings.pad_to
 

@@ -1,6 +1,6 @@
 """View an RPN's raw outputs as `LevelMaps`, whatever their layout, and refuse those that cannot be right.
 
-Only methods that NumPy and CuPy arrays share are used, so maps stay on their device.
+Maps stay on their device.
 """
 
 from collections.abc import Sequence
@@ -10,11 +10,13 @@ from operator import and_
 import numpy as np
 
 from rpnprep.errors import Rejection
+from rpnprep.kernels import cpu_kernels
 from rpnprep.kernels.interface import LevelMaps
 from rpnprep.ops.grids import GridShape
 from rpnprep.presets.layers import MapLayout
-from rpnprep.support.arrays import DeviceArray, all_finite
+from rpnprep.support.arrays import DeviceArray, all_finite, on_gpu
 
+FLOAT32 = np.dtype(np.float32)
 SUM_TOLERANCE = 0.01  # wide enough for probabilities that were computed in 16 bits
 
 
@@ -32,12 +34,15 @@ def check_maps(
         raise Rejection(
             "map_shape", f"the maps have {len(outputs)} levels, but anchors.strides has {len(grids)}"
         )
+    are_logits = layout.scores == "logits"
     arrays = {}
     for level, ((scores, deltas), (rows, cols, per_cell)) in enumerate(zip(outputs, grids, strict=True)):
-        per_anchor = 1 if layout.scores == "logits" else 2
-        for name, values, width in (f"scores_{level}", scores, per_anchor), (f"deltas_{level}", deltas, 4):
+        for name, values, width in (
+            (f"scores_{level}", scores, 2 - are_logits),
+            (f"deltas_{level}", deltas, 4),
+        ):
             _check_shape(values, name, (images, rows, cols, per_cell * width), layout)
-            arrays[name] = _by_cell(values, images, layout)
+            arrays[name] = _as_float32(values)
     # Joined before it is looked at, so that a GPU is waited for once.
     if not reduce(and_, map(all_finite, arrays.values())):
         name = next(name for name, values in arrays.items() if not all_finite(values))
@@ -45,31 +50,28 @@ def check_maps(
 
     levels = []
     for level, (rows, cols, per_cell) in enumerate(grids):
-        scores = arrays[f"scores_{level}"]
-        if layout.scores != "logits":
-            _check_probabilities(scores, f"scores_{level}", layout.scores)
-            scores = _classes(scores, layout.scores)[1]
-        levels.append((scores, arrays[f"deltas_{level}"].reshape(images, rows * cols, per_cell, 4)))
+        scores, deltas = arrays[f"scores_{level}"], arrays[f"deltas_{level}"]
+        by_cell = _by_cell(scores, images, layout)
+        if not are_logits:
+            _check_probabilities(scores, f"scores_{level}", (rows, cols, per_cell), layout)
+            by_cell = by_cell[..., 1::2] if layout.scores == "pairs" else by_cell[..., per_cell:]
+        levels.append((by_cell, _by_cell(deltas, images, layout).reshape(images, rows * cols, per_cell, 4)))
     return [[LevelMaps(scores[image], deltas[image]) for scores, deltas in levels] for image in range(images)]
 
 
+def _as_float32(values: DeviceArray) -> DeviceArray:
+    if values.dtype == FLOAT32:
+        return values
+    with np.errstate(over="ignore"):
+        return values.astype(FLOAT32)
+
+
 def _by_cell(values: DeviceArray, images: int, layout: MapLayout) -> DeviceArray:
-    """(images, cells, channels) float32"""
+    """(images, cells, channels)"""
     first, second, third = values.shape[-3:]
-    if values.dtype != np.float32:
-        with np.errstate(over="ignore"):
-            values = values.astype(np.float32)
     if layout.layout == "nhwc":
         return values.reshape(images, first * second, third)
     return values.reshape(images, first, second * third).swapaxes(1, 2)
-
-
-def _classes(channels: DeviceArray, order: str) -> tuple[DeviceArray, DeviceArray]:
-    """Background and foreground probabilities."""
-    if order == "pairs":
-        return channels[..., 0::2], channels[..., 1::2]
-    half = channels.shape[-1] // 2
-    return channels[..., :half], channels[..., half:]
 
 
 def _check_shape(values: DeviceArray, name: str, nhwc: tuple[int, int, int, int], layout: MapLayout) -> None:
@@ -91,20 +93,26 @@ def _check_shape(values: DeviceArray, name: str, nhwc: tuple[int, int, int, int]
         raise Rejection("map_dtype", f"{name} holds {values.dtype}, not floating-point numbers")
 
 
-def _check_probabilities(channels: DeviceArray, name: str, declared: str) -> None:
-    def sum_to_one(order: str) -> bool:
-        background, foreground = _classes(channels, order)
-        sums = background + foreground
-        return bool((sums.min() >= 1 - SUM_TOLERANCE) & (sums.max() <= 1 + SUM_TOLERANCE))
-
-    if channels.size == 0:
+def _check_probabilities(values: DeviceArray, name: str, grid: GridShape, layout: MapLayout) -> None:
+    rows, cols, per_cell = grid
+    channel = rows * cols if layout.layout == "nchw" else 1
+    gaps = {"pairs": channel, "halves": channel * per_cell}
+    if values.size == 0 or _are_probabilities(values, gaps[declared := layout.scores]):
         return
-    if channels.min() < 0 or channels.max() > 1:
+    if values.min() < 0 or values.max() > 1:
         cause = "has values outside 0 to 1, so it likely holds logits; apply a softmax to them"
-    elif sum_to_one(declared):
-        return
-    elif sum_to_one(other := "halves" if declared == "pairs" else "pairs"):
+    elif _are_probabilities(values, gaps[other := "halves" if declared == "pairs" else "pairs"]):
         cause = f'sums to 1 as {other}, not as {declared}; set rpn.scores = "{other}"'
     else:
         cause = "sums to 1 neither as pairs nor as halves, so it is not a softmax's output"
     raise Rejection("map_layout", f"{name} {cause}")
+
+
+def _are_probabilities(values: DeviceArray, gap: int) -> bool:
+    """Whether each background value, and the foreground value `gap` places on, are a softmax's output."""
+    if not on_gpu(values):
+        return cpu_kernels().are_probabilities(values.ravel(), gap, SUM_TOLERANCE)
+    classes = values.reshape(-1, 2, gap)
+    sums = classes[:, 0] + classes[:, 1]
+    in_range = (values.min() >= 0) & (values.max() <= 1)
+    return bool(in_range & (sums.min() >= 1 - SUM_TOLERANCE) & (sums.max() <= 1 + SUM_TOLERANCE))

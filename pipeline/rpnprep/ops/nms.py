@@ -50,9 +50,10 @@ def nms(
         scores = kind.take(scores, np.float32)
         if groups is not None:
             groups = kind.take(groups) if kind_of(groups) == kind else whole_numbers(groups, "groups")
-            groups = (
-                groups.astype(np.int64) if groups.dtype.kind in "iub" else whole_numbers(groups, "groups")
-            )
+            if groups.dtype.kind in "iub":
+                groups = groups.astype(np.int64, order="C", copy=False)
+            else:
+                groups = whole_numbers(groups, "groups")
         for name, values in ("scores", scores), ("groups", groups):
             if values is not None and values.shape != boxes.shape[:1]:
                 raise ValueError(f"{name} has shape {values.shape}, but there are {len(boxes)} boxes")

@@ -87,15 +87,20 @@ def select_proposals(
 ) -> Proposals:
     """Steps 1 to 5, from `maps[image][level]`, (N, 2) image sizes and (N,) scales."""
     settings = rules.settings.proposals
-    bounds = np.empty((len(sizes), 3), np.float32)
-    bounds[:, :2] = sizes[:, ::-1] - int(rules.settings.boxes.inclusive)
-    pixels = scales.astype(np.float32) if settings.min_size_frame == "original" else 1
-    bounds[:, 2] = np.maximum(np.float32(settings.min_size) * pixels, SMALLEST_SIDE)
+    inset, least = rules.settings.boxes.inclusive, np.float32(settings.min_size)
+    pixels = (
+        scales.astype(np.float32) if settings.min_size_frame == "original" else [np.float32(1)] * len(sizes)
+    )
+    rows = [
+        (width - inset, height - inset, max(least * pixel, SMALLEST_SIDE))
+        for (height, width), pixel in zip(sizes.tolist(), pixels, strict=True)
+    ]
+    bounds = np.array(rows, np.float32).reshape(-1, 3)
     kept = kernels.propose(grids, maps, bounds, rules.proposal_rule, rules.anchor_coder)
     if settings.sigmoid and rules.settings.rpn.scores == "logits":
         sigmoid = 1 / (1 + np.exp(-np.maximum(kept.scores, -700, dtype=np.float64)))
         kept = kept._replace(scores=sigmoid.astype(np.float32))
     if settings.min_score is not None:  # a lower score never suppresses a higher, so this may come last
-        rows, offsets = ragged.select(kept.offsets, kept.scores >= settings.min_score)
-        kept = Proposals(kept.boxes[rows], kept.scores[rows], offsets)
+        passed, offsets = ragged.select(kept.offsets, kept.scores >= settings.min_score)
+        kept = Proposals(kept.boxes[passed], kept.scores[passed], offsets)
     return kept

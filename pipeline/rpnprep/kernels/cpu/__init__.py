@@ -6,6 +6,7 @@ from rpnprep.kernels.cpu import (
     boxes,
     coder,
     grids,
+    maps,
     nms,
     proposals,
     random,
@@ -27,6 +28,7 @@ class CpuKernels:
     match_rois = staticmethod(rois.match_rois)
 
     first_bad_box = staticmethod(boxes.first_bad_box)
+    are_probabilities = staticmethod(maps.are_probabilities)
     lay_grids = staticmethod(grids.lay_grids)
     list_anchors = staticmethod(grids.list_anchors)
     list_inside = staticmethod(grids.list_inside)

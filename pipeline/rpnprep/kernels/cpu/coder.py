@@ -6,9 +6,10 @@ import numpy as np
 
 from rpnprep.kernels.cpu.boxes import Box, length, load, store
 from rpnprep.kernels.interface import Coder
-from rpnprep.kernels.jit import inline, kernel
+from rpnprep.kernels.jit import inline, kernel, on_stack
 from rpnprep.support.arrays import Array, Real
 
+BATCH = 256  # boxes that are decoded at a time
 HALF = np.float32(0.5)
 LN2 = math.log(2)
 LOG2_E = 1 / math.log(2)
@@ -66,12 +67,28 @@ def encode_box(box: Box, target: Box, coder: Coder) -> Box:
 
 
 @inline
-def decode_box(box: Box, deltas: Box, coder: Coder) -> Box:
-    x, y, width, height = center_and_size(box, coder)
-    x, y = deltas[0] / coder.wx * width + x, deltas[1] / coder.wy * height + y
-    half_width = HALF * (exp(min(max(deltas[2] / coder.ww, coder.low), coder.high)) * width)
-    half_height = HALF * (exp(min(max(deltas[3] / coder.wh, coder.low), coder.high)) * height)
-    return x - half_width, y - half_height, x + half_width, y + half_height
+def decode_into(boxes: Array, deltas: Array, coder: Coder) -> None:
+    """Move flat boxes by their deltas, in place.
+
+    One `exp` is a long chain of steps. In a loop of their own, the processor overlaps many of them.
+    """
+    scaled = on_stack(np.float32, (4, BATCH))
+    dx, dy, dw, dh = scaled[0], scaled[1], scaled[2], scaled[3]
+    for start in range(0, len(boxes), 4 * BATCH):
+        own, moves = boxes[start : start + 4 * BATCH], deltas[start:]
+        count = len(own) // 4
+        for n in range(count):
+            move = load(moves, n)
+            dx[n], dy[n] = move[0] / coder.wx, move[1] / coder.wy
+            dw[n], dh[n] = move[2] / coder.ww, move[3] / coder.wh
+        for n in range(count):
+            dw[n] = exp(min(max(dw[n], coder.low), coder.high))
+            dh[n] = exp(min(max(dh[n], coder.low), coder.high))
+        for n in range(count):
+            x, y, width, height = center_and_size(load(own, n), coder)
+            x, y = dx[n] * width + x, dy[n] * height + y
+            half_width, half_height = HALF * (dw[n] * width), HALF * (dh[n] * height)
+            store(own, n, (x - half_width, y - half_height, x + half_width, y + half_height))
 
 
 @kernel
@@ -81,9 +98,8 @@ def _encode(boxes: Array, targets: Array, coder: Coder, out: Array) -> None:
 
 
 @kernel
-def _decode(boxes: Array, deltas: Array, coder: Coder, out: Array) -> None:
-    for row in range(len(out) // 4):
-        store(out, row, decode_box(load(boxes, row), load(deltas, row), coder))
+def _decode(boxes: Array, deltas: Array, coder: Coder) -> None:
+    decode_into(boxes, deltas, coder)
 
 
 def encode(boxes: Array, targets: Array, coder: Coder) -> Array:
@@ -93,6 +109,6 @@ def encode(boxes: Array, targets: Array, coder: Coder) -> Array:
 
 
 def decode(boxes: Array, deltas: Array, coder: Coder) -> Array:
-    out = np.empty(boxes.shape, np.float32)
-    _decode(boxes.ravel(), deltas.ravel(), coder, out.ravel())
+    out = boxes.copy()
+    _decode(out.ravel(), deltas.ravel(), coder)
     return out

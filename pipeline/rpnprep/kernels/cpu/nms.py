@@ -14,12 +14,14 @@ from rpnprep.kernels.cpu.nms_few import FEW, LANES, suppress_few
 from rpnprep.kernels.cpu.nms_index import (
     BINS,
     BLOCK,
+    NO_BLOCK,
     WORDS,
     Binning,
     Index,
     empty_index,
     find_lines,
     find_suspects,
+    has_suspects,
     index_room,
     insert,
     reach,
@@ -47,11 +49,11 @@ class Chunk(NamedTuple):
     lines: Array  # (4, CHUNK), from `find_lines`
     blocks: Array  # the block of the index that each is being tested against
     suspects: Array  # (CHUNK, WORDS) bits, flat: the kept boxes of that block that are still to be tested
-    words: Array  # bits: the words of `suspects` that are not 0
     suppressed: Array
-    undecided: Array  # the candidates that are not suppressed, and have blocks left
-    with_suspects: Array  # those of them that have suspects left in their block
-    pairs: Array  # (2, 4 * CHUNK): the boxes of `with_suspects`, and each one's next suspect
+    undecided: Array  # (2, CHUNK), in turns: the candidates that are not suppressed, and have blocks left
+    waiting: Array  # those of them that have suspects left in their block, as `find_suspects` gives them
+    tested: Array  # the same, less the suspect of this round
+    pairs: Array  # (2, 4 * CHUNK): the boxes of `waiting`, and each one's next suspect
     verdicts: Array  # on those pairs
 
 
@@ -108,57 +110,58 @@ def _test_against_kept(
     candidates take one step, in loops that do not branch, and those that are settled drop out. Here a
     step is one block of the index.
     """
-    _, lines, blocks, _, _, suppressed, undecided, _, _, _ = chunk
+    lines, blocks, suppressed = chunk.lines, chunk.blocks, chunk.suppressed
+    undecided, spare = chunk.undecided[0], chunk.undecided[1]
     for n in range(len(rows)):
         copy_box(boxes, as_int(rows[n]), chunk.boxes, n)
-    for n in range(CHUNK):
+    for n in range(_whole_vectors(len(rows))):
         blocks[n], lines[0, n], lines[1, n], lines[2, n], lines[3, n] = find_lines(
             load(chunk.boxes, n), binning, rule[1]
         )
         suppressed[n] = 0
         undecided[n] = n
     for n in range(len(rows)):
-        blocks[n] += groups[rows[n]] * strips
+        blocks[n] = index.last[unsigned(blocks[n] + groups[rows[n]] * strips)]
     count = len(rows)
     while count:
-        _test_against_blocks(count, rule, index, chunk)
-        before = count
+        _test_against_blocks(undecided[:count], rule, index, chunk)
+        if index.last[-1] == len(index.last) - 1:  # no chain has a second block
+            return
+        before = undecided[:count]
         count = 0
-        for turn in range(before):
-            n = undecided[unsigned(count)] = undecided[turn]
-            block = blocks[unsigned(n)] = index.following[unsigned(blocks[unsigned(n)])]
-            count += (suppressed[unsigned(n)] == 0) & (block != 0)
+        for n in before:
+            spare[unsigned(count)] = n
+            block = blocks[n] = index.previous[blocks[n]]
+            count += (suppressed[n] == 0) & (block != NO_BLOCK)
+        undecided, spare = spare, undecided
 
 
 @inline
-def _test_against_blocks(undecided_count: int, rule: Rule, index: Index, chunk: Chunk) -> None:
+def _test_against_blocks(undecided: Array, rule: Rule, index: Index, chunk: Chunk) -> None:
     """Test each undecided candidate against the suspects in its present block, one suspect per round."""
-    boxes, lines, blocks, suspects, words, suppressed, undecided, with_suspects, pairs, verdicts = chunk
+    boxes, lines, blocks, suspects, suppressed, _, waiting, tested, pairs, verdicts = chunk
     own, others = pairs[0], pairs[1]
     count = 0
-    for turn in range(undecided_count):
-        with_suspects[unsigned(count)] = undecided[turn]
-        n = unsigned(undecided[turn])
-        found = find_suspects(
-            index, blocks[n], (lines[0, n], lines[1, n], lines[2, n], lines[3, n]), suspects, as_int(n)
+    for n in undecided:
+        own_lines = lines[0, n], lines[1, n], lines[2, n], lines[3, n]
+        waiting[unsigned(count)] = found = find_suspects(
+            index, as_int(blocks[n]), own_lines, suspects, as_int(n)
         )
-        words[n] = found
-        count += found != 0
+        count += has_suspects(found)
     while count:
         for turn in range(count):
-            n = unsigned(with_suspects[turn])
-            slot, words[n] = take_suspect(suspects, as_int(n), words[n])
-            copy_box(index.boxes, blocks[n] * BLOCK + slot, others, turn)
+            n = waiting[turn] >> WORDS
+            slot, tested[turn] = take_suspect(suspects, as_int(waiting[turn]))
+            copy_box(index.boxes, blocks[unsigned(n)] * BLOCK + slot, others, turn)
             copy_box(boxes, as_int(n), own, turn)
         for turn in range(_whole_vectors(count)):
             verdicts[turn] = exceeds(load(others, turn), load(own, turn), *rule)
         before = count
         count = 0
         for turn in range(before):
-            with_suspects[unsigned(count)] = with_suspects[turn]
-            n = unsigned(with_suspects[turn])
-            suppressed[n] = verdict = verdicts[turn]
-            count += (verdict == 0) & (words[n] != 0)
+            waiting[unsigned(count)] = left = tested[turn]
+            suppressed[left >> WORDS] = verdicts[turn]
+            count += has_suspects(left) > verdicts[turn]
 
 
 @inline
@@ -195,15 +198,15 @@ def _suppress(
     binning = _binning(boxes, order, strips, *rule)
     chunk = Chunk(
         on_stack(np.float32, CHUNK_COORDINATES),
-        on_stack(np.int32, (4, CHUNK)),
-        on_stack(np.int32, CHUNK),
+        on_stack(np.uint32, (4, CHUNK)),
+        on_stack(np.uint32, CHUNK),
         on_stack(np.int64, CHUNK_WORDS),
-        on_stack(np.int32, CHUNK),
-        on_stack(np.int32, CHUNK),
-        on_stack(np.int32, CHUNK),
-        on_stack(np.int32, CHUNK),
+        on_stack(np.uint32, CHUNK),
+        on_stack(np.uint32, (2, CHUNK)),
+        on_stack(np.uint32, CHUNK),
+        on_stack(np.uint32, CHUNK),
         on_stack(np.float32, (2, CHUNK_COORDINATES)),
-        on_stack(np.int32, CHUNK),
+        on_stack(np.uint32, CHUNK),
     )
     survivors = on_stack(np.int64, CHUNK)
     recent = on_stack(np.float32, (5, CHUNK))
@@ -242,9 +245,10 @@ def suppress(
 
 
 @kernel
-def _pack(boxes: Array, scores: Array, out: Array) -> bool:
-    """Copy the boxes and then the scores into `out`, and say whether all are finite.
+def _pack(boxes: Array, scores: Array, groups: Array, out: Array, numbers: Array) -> int:
+    """Copy the boxes and then the scores into `out`, and the groups, if any, into the bytes `numbers`.
 
+    Returns how many groups that makes: MOST_GROUPS + 1 if they do not fit, and 0 if a value is not finite.
     NumPy is five times slower at copying short rows.
     """
     count = len(boxes)
@@ -254,28 +258,33 @@ def _pack(boxes: Array, scores: Array, out: Array) -> bool:
     finite = True
     for place in range(len(out)):
         finite &= abs(out[place]) < np.float32(np.inf)
-    return finite
+    highest = unsigned(0)
+    for row in range(len(groups)):
+        numbers[row] = groups[row]
+        highest = max(highest, unsigned(groups[row]))
+    return as_int(min(highest, unsigned(MOST_GROUPS))) + 1 if finite else 0
 
 
 def nms(
     boxes: Array, scores: Array, groups: Array | None, threshold: float, offset: float, limit: int
 ) -> Array | None:
     count = len(boxes)
-    if groups is not None and count and not 0 <= groups.min() <= groups.max() < MOST_GROUPS:
-        groups = np.unique(groups, return_inverse=True)[1]
+    groups = NO_GROUPS if groups is None else groups
     if count <= FEW:
+        if len(groups) and not 0 <= groups.min() <= groups.max() < 2**31:
+            groups = np.unique(groups, return_inverse=True)[1]
         keep = np.empty(min(count, limit), INT64)
-        kept = suppress_few(boxes, scores, NO_GROUPS if groups is None else groups, threshold, offset, keep)
+        kept = suppress_few(boxes, scores, groups, threshold, offset, keep)
         return keep[:kept] if kept >= 0 else None
 
-    copy = np.empty(5 * count, np.float32)
-    if not _pack(boxes, scores, copy):
+    copy, numbers = np.empty(5 * count, np.float32), np.zeros(count, np.uint8)
+    if not (num_groups := _pack(boxes, scores, groups, copy, numbers)):
         return None
     packed, order = copy[: 4 * count], rank(copy[4 * count :])
-    if groups is None:
-        return suppress(packed, order, np.zeros(count, np.uint8), 1, threshold, offset, limit)
-    numbers = groups.astype(np.uint8)  # modulo MOST_GROUPS
-    if (num_groups := int(groups.max()) + 1) <= MOST_GROUPS:
+    if num_groups > MOST_GROUPS:
+        distinct, groups = np.unique(groups, return_inverse=True)
+        num_groups, numbers = len(distinct), groups.astype(np.uint8)  # modulo MOST_GROUPS
+    if num_groups <= MOST_GROUPS:
         return suppress(packed, order, numbers, num_groups, threshold, offset, limit)
 
     # One call for each MOST_GROUPS groups, and then the rows that any call kept, best first.

@@ -7,7 +7,7 @@ The bounds are loose by more than any rounding, and binning is monotonic, so not
 
 The sets are stored in blocks of 512 kept boxes. Each group of boxes, such as a pyramid level, has its
 own chain of blocks. For very many boxes, each vertical strip of a group has one, which keeps the work
-near linear.
+near linear. Suspects come newest first: a box is most often suppressed by one of a similar score.
 """
 
 from collections.abc import Callable
@@ -27,6 +27,7 @@ BINS = 1 << BIN_BITS
 WORDS = 8  # of one bin's set in one block: a cache line
 BLOCK = 64 * WORDS
 BLOCK_WORDS = 4 * BINS * WORDS
+NO_BLOCK = 2**31 - 1
 
 Four = tuple[int, int, int, int]
 
@@ -35,7 +36,7 @@ class Index(NamedTuple):
     sets: Array  # (blocks, 4, BINS, WORDS), flat
     boxes: Array  # (blocks, BLOCK, 4), flat
     used: Array  # (blocks,) boxes in each; block g is the first of chain g
-    following: Array  # (blocks,) the next block of the chain, or 0
+    previous: Array  # (blocks,) the one before it in its chain, or NO_BLOCK
     last: Array  # (chains + 1,) the block that each chain is filling; then the next free block
 
 
@@ -62,12 +63,13 @@ def index_room(chains: int, entries: int) -> tuple[Array, Array]:
 def empty_index(chains: int, words: Array, boxes: Array) -> Index:
     blocks = len(boxes) // (4 * BLOCK)
     used = words[:blocks]
-    following = words[blocks : 2 * blocks]
+    previous = words[blocks : 2 * blocks]
     last = words[2 * blocks : 2 * blocks + chains + 1]
     for chain in range(chains + 1):
         last[chain] = chain
+    previous[:chains] = NO_BLOCK
     sets = words[3 * blocks + 1 :]
-    return Index(sets[-as_int(sets.ctypes.data) % 64 // 8 :], boxes, used, following, last)
+    return Index(sets[-as_int(sets.ctypes.data) % 64 // 8 :], boxes, used, previous, last)
 
 
 @inline
@@ -145,23 +147,28 @@ intersect: Callable[[Array, Four, Array, int], int] = intrinsic(_intersect)
 
 @inline
 def find_suspects(index: Index, block: int, lines: Four, suspects: Array, row: int) -> int:
-    """Fill a row of `suspects` with the block's boxes in all four sets. As bits, its words that have any."""
+    """Fill a row of `suspects` with the block's boxes in all four sets.
+
+    Returns one number: the row, above WORDS bits that say which of its words are not 0.
+    """
     start = block * BLOCK_WORDS
-    return intersect(
-        index.sets,
-        (start + lines[0], start + lines[1], start + lines[2], start + lines[3]),
-        suspects,
-        row * WORDS,
-    )
+    starts = start + lines[0], start + lines[1], start + lines[2], start + lines[3]
+    return row << WORDS | intersect(index.sets, starts, suspects, row * WORDS)
 
 
 @inline
-def take_suspect(suspects: Array, row: int, words: int) -> tuple[int, int]:
-    """Take the first out of a row of `suspects`: its slot in the block, and what is left of `words`."""
-    word = lowest_bit(words)
-    bits = suspects[unsigned(row * WORDS + word)]
-    suspects[unsigned(row * WORDS + word)] = rest = bits & (bits - 1)
-    return 64 * word + lowest_bit(bits), words & (words - (rest == 0))
+def has_suspects(found: int) -> bool:
+    return found % (1 << WORDS) != 0
+
+
+@inline
+def take_suspect(suspects: Array, found: int) -> tuple[int, int]:
+    """Take the first out of a row of `suspects`: its slot in the block, and what is left of `found`."""
+    word = lowest_bit(found)
+    place = unsigned((found >> WORDS) * WORDS + word)
+    bits = suspects[place]
+    suspects[place] = rest = bits & (bits - 1)
+    return 64 * word + lowest_bit(bits), found & (found - (rest == 0))
 
 
 @inline
@@ -197,11 +204,11 @@ def insert(index: Index, first_chain: int, box: Box, binning: Binning, threshold
     for strip in range(left // BINS, right // BINS + 1):
         block = index.last[first_chain + strip]
         if index.used[block] == BLOCK:
-            index.following[block] = index.last[first_chain + strip] = index.last[-1]
-            block = index.last[-1]
+            index.previous[index.last[-1]] = block
+            block = index.last[first_chain + strip] = index.last[-1]
             index.last[-1] += 1
-        slot = index.used[block]
         index.used[block] += 1
+        slot = BLOCK - index.used[block]
         store(index.boxes, block * BLOCK + slot, box)
         word = block * BLOCK_WORDS + (slot >> 6)
         bit = 1 << (slot & 63)

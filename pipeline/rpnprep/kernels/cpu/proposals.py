@@ -5,17 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from rpnprep.kernels.cpu.boxes import ZERO, length, load, store
-from rpnprep.kernels.cpu.coder import decode
+from rpnprep.kernels.cpu.coder import decode_into
 from rpnprep.kernels.cpu.nms import suppress
 from rpnprep.kernels.cpu.ranking import rank
-from rpnprep.kernels.cpu.shortlist import EVERYTHING, Shortlist, collect, guess_cutoff
-from rpnprep.kernels.interface import Coder, Grids, LevelMaps, ProposalRule, Proposals
-from rpnprep.kernels.jit import kernel, unsigned
+from rpnprep.kernels.cpu.scratch import PerThread
+from rpnprep.kernels.cpu.shortlist import EVERYTHING, Shortlist, collect, empty_shortlist
+from rpnprep.kernels.interface import NO_LIMIT, Coder, Grids, LevelMaps, ProposalRule, Proposals
+from rpnprep.kernels.jit import inline, kernel, unsigned
 from rpnprep.support.arrays import Array, Real
-from rpnprep.support.ragged import offsets_of
+
+SHORTLISTS = PerThread(empty_shortlist)
 
 
-@kernel
+@inline
 def _clip(boxes: Array, bounds: Array, rule: ProposalRule, offset: Real, passes: Array) -> None:
     right, bottom, least = bounds[0], bounds[1], bounds[2]
     for row in range(len(passes)):
@@ -28,7 +30,7 @@ def _clip(boxes: Array, bounds: Array, rule: ProposalRule, offset: Real, passes:
         passes[row] = (width >= least) & (height >= least) & in_proportion
 
 
-@kernel
+@inline
 def _cut(order: Array, levels: Array, passes: Array, rule: ProposalRule, counted: Array) -> int:
     """Shorten `order` to each level's top N that pass the filters. `counted` tallies each level's ranks."""
     count = 0
@@ -40,52 +42,54 @@ def _cut(order: Array, levels: Array, passes: Array, rule: ProposalRule, counted
     return count
 
 
-def _propose_image(
-    grids: Grids,
-    image: int,
-    maps: Sequence[LevelMaps],
-    bounds: Array,
-    rule: ProposalRule,
-    coder: Coder,
-    into: Shortlist,
-) -> tuple[Array, Array]:
-    cutoffs = [guess_cutoff(level.scores, rule.pre_nms) for level in maps]
-    while True:
-        count = 0
-        for number, (level, first) in enumerate(zip(maps, grids.levels.tolist(), strict=False)):
-            base = grids.base[first:].ravel()
-            planes = grids.planes[image, first:]
-            count = collect(level.scores, level.deltas, cutoffs[number], base, planes, number, into, count)
-        boxes = decode(into.anchors[: 4 * count].reshape(-1, 4), into.deltas[: 4 * count], coder)
-        passes = np.empty(count, bool)
-        counted = np.zeros(len(maps), np.int64)
-        order = rank(into.scores[:count])
-        _clip(boxes.ravel(), bounds, rule, coder.offset, passes)
-        order = order[: _cut(order, into.levels, passes, rule, counted)]
-        keep = suppress(boxes, order, into.levels, len(maps), rule.nms_threshold, coder.offset, rule.post_nms)
+@kernel
+def _decode_and_cut(
+    shortlist: Shortlist, order: Array, bounds: Array, rule: ProposalRule, coder: Coder, counted: Array
+) -> int:
+    """Turn the shortlist's anchors into clipped boxes, in place, and return the new length of `order`."""
+    boxes, passes = shortlist.anchors[: 4 * len(order)], shortlist.cols[: len(order)]
+    decode_into(boxes, shortlist.deltas, coder)
+    _clip(boxes, bounds, rule, coder.offset, passes)
+    return _cut(order, shortlist.levels, passes, rule, counted)
 
-        # A guess was too high if its level came up short, and the boxes left out could still get in.
-        lowest = into.scores[keep[-1]] if len(keep) == rule.post_nms else EVERYTHING
+
+def _propose_image(
+    grids: Grids, image: int, maps: Sequence[LevelMaps], bounds: Array, rule: ProposalRule, coder: Coder
+) -> tuple[Array, Array]:
+    shortlist = SHORTLISTS.get(int(grids.num_anchors[image]))
+    wanted = [rule.pre_nms] * len(maps)
+    while True:
+        count, cutoffs = 0, []
+        for number, (level, first) in enumerate(zip(maps, grids.levels.tolist(), strict=False)):
+            base, planes = grids.base[first:].ravel(), grids.planes[image, first:]
+            count, cutoff = collect(*level, wanted[number], base, planes, number, shortlist, count)
+            cutoffs.append(cutoff)
+        order, counted = rank(shortlist.scores[:count]), np.zeros(len(maps), np.int64)
+        order = order[: _decode_and_cut(shortlist, order, bounds, rule, coder, counted)]
+        boxes = shortlist.anchors[: 4 * count].reshape(-1, 4)
+        keep = suppress(
+            boxes, order, shortlist.levels, len(maps), rule.nms_threshold, coder.offset, rule.post_nms
+        )
+        scores = shortlist.scores.take(keep)
+
+        # A cutoff was too high if its level came up short, and the boxes left out could still get in.
+        lowest = float(scores[-1] if len(keep) == rule.post_nms else EVERYTHING)
         short = [
             n for n, tally in enumerate(counted.tolist()) if tally < rule.pre_nms and cutoffs[n] > lowest
         ]
         if not short:
-            return boxes.take(keep, axis=0), into.scores[keep]
+            return boxes.take(keep, axis=0), scores
         for number in short:
-            cutoffs[number] = EVERYTHING
+            wanted[number] = NO_LIMIT
 
 
 def propose(
     grids: Grids, maps: Sequence[Sequence[LevelMaps]], bounds: Array, rule: ProposalRule, coder: Coder
 ) -> Proposals:
-    most = int(grids.num_anchors.max(initial=0))
-    anchors, deltas = np.empty((2, 4 * most), np.float32)
-    into = Shortlist(
-        anchors, deltas, np.empty(most, np.float32), np.empty(most, np.uint8), np.empty(most, np.int32)
-    )
-    boxes, scores = [np.empty((0, 4), np.float32)], [np.empty(0, np.float32)]
+    boxes, scores, offsets = [np.empty((0, 4), np.float32)], [np.empty(0, np.float32)], [0]
     for image, levels in enumerate(maps):
-        kept_boxes, kept_scores = _propose_image(grids, image, levels, bounds[image], rule, coder, into)
+        kept_boxes, kept_scores = _propose_image(grids, image, levels, bounds[image], rule, coder)
         boxes.append(kept_boxes)
         scores.append(kept_scores)
-    return Proposals(np.concatenate(boxes), np.concatenate(scores), offsets_of([len(s) for s in scores[1:]]))
+        offsets.append(offsets[-1] + len(kept_scores))
+    return Proposals(np.concatenate(boxes), np.concatenate(scores), np.array(offsets, np.int64))

@@ -23,6 +23,19 @@ def _descending(score: Real) -> int:
 
 
 @inline
+def nth_best(scores: Array, place: int) -> Real:
+    """The score at that place in the order, found bit by bit in loops that vectorise."""
+    key = 0
+    for bit in range(31, -1, -1):
+        trial = np.uint32(key | 1 << bit)
+        before = np.int32(0)
+        for row in range(len(scores)):
+            before = np.int32(before + (np.uint32(_descending(scores[row])) < trial))
+        key = as_int(trial) if before <= place else key
+    return np.int32(key if key >> 31 else 0x7FFFFFFF - key).view(np.float32)
+
+
+@inline
 def _rank_by_counting(scores: Array, keys: Array, order: Array) -> None:
     """A score's rank is how many come before it. The inner loop vectorises, and nothing branches."""
     for row in range(len(order)):

@@ -5,90 +5,101 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpnprep.kernels.cpu.boxes import ZERO, load, store
-from rpnprep.kernels.cpu.ranking import rank
+from rpnprep.kernels.cpu.boxes import load, store
+from rpnprep.kernels.cpu.ranking import nth_best
 from rpnprep.kernels.cpu.windows import anchor_at
-from rpnprep.kernels.jit import kernel, unsigned
+from rpnprep.kernels.jit import as_int, inline, kernel, unsigned
 from rpnprep.support.arrays import Array, Real
 
 EVERYTHING = np.float32(-np.inf)
-SAMPLED = 96  # how many of a sample should reach the cutoff; more makes a tighter, but dearer, guess
+SPARSE = 8  # where fewer than one anchor in so many are wanted, most cells have none
 
 
 class Shortlist(NamedTuple):
-    """In index order."""
+    """In index order, with room for every anchor."""
 
     anchors: Array  # flat, like deltas
     deltas: Array
     scores: Array
     levels: Array
-    hits: Array  # scratch, for one row of cells
+    cols: Array  # scratch, for one row of cells, like hits
+    hits: Array
 
 
-@kernel
-def _sample(scores: Array, out: Array) -> None:
-    """Steps of the golden ratio spread evenly, and line up with no pattern of the grid."""
-    cells, shapes = scores.shape
-    for n in range(len(out)):
-        cell, shape = (n * 0x9E3779B9) & 0xFFFFFFFF, (n * 0x6A09E667) & 0xFFFFFFFF
-        out[n] = scores[unsigned(cell * cells >> 32), unsigned(shape * shapes >> 32)]
+def empty_shortlist(room: int) -> Shortlist:
+    anchors, deltas = np.empty((2, 4 * room), np.float32)
+    scratch = np.empty(room, np.int32), np.empty(room, np.int64)
+    return Shortlist(anchors, deltas, np.empty(room, np.float32), np.empty(room, np.uint8), *scratch)
 
 
-def guess_cutoff(scores: Array, wanted: int) -> np.float32:
-    """A score that somewhat more than `wanted` anchors almost surely reach."""
-    if scores.size < 2 * wanted:
+@inline
+def _guess_cutoff(scores: Array, wanted: int, scratch: Array) -> Real:
+    """A score that somewhat more than `wanted` anchors almost surely reach, by a sample of them."""
+    if scores.size <= wanted:
         return EVERYTHING
-    sample = np.empty(min(SAMPLED * scores.size // wanted, scores.size // 8 + 1), np.float32)
-    _sample(scores, sample)
-    expected = len(sample) * wanted / scores.size
-    place = int(expected + 3 * math.sqrt(expected)) + 1
-    return sample[rank(sample)[place]] if place < len(sample) else EVERYTHING
+    # A larger sample gives a tighter guess. This size balances its cost against the saving.
+    sample = scratch[: min(int(2 * scores.size ** (2 / 3)), len(scratch))]
+    cells, shapes = scores.shape
+    for n in range(len(sample)):  # irrational steps spread evenly, and line up with no pattern of the grid
+        cell, shape = (n * 0x9E3779B9) & 0xFFFFFFFF, (n * 0x6A09E667) & 0xFFFFFFFF
+        sample[n] = scores[unsigned(cell * cells >> 32), unsigned(shape * shapes >> 32)]
+    share = wanted / scores.size
+    expected = len(sample) * share
+    place = int(expected + 3 * math.sqrt(expected * (1 - share))) + 1
+    return nth_best(sample, place) if place < len(sample) else EVERYTHING
+
+
+@inline
+def _cells_reaching(cells: Array, cutoff: Real, cols: Array) -> int:
+    """List the cells that have such a score, in loops without branches, and return how many there are."""
+    for col in range(len(cells)):
+        cols[col] = 0
+    for shape in range(cells.shape[1]):
+        for col in range(len(cells)):
+            cols[col] |= cells[col, shape] >= cutoff
+    found = 0
+    for col in range(len(cells)):
+        reaches = cols[col]
+        cols[unsigned(found)] = col
+        found += reaches
+    return found
 
 
 @kernel
 def collect(
     scores: Array,
     deltas: Array,
-    cutoff: Real,
+    wanted: int,
     base: Array,
     planes: Array,
     level: int,
     out: Shortlist,
     count: int,
-) -> int:
-    """Append a level's anchors that score at least `cutoff`, and return the new length."""
+) -> tuple[int, float]:
+    """Append about the `wanted` best anchors of a level. Returns the new length, and the least score taken."""
     plane = planes[0]
-    hits = out.hits
-    everything = cutoff == EVERYTHING
-    anchors = out.anchors
-    moves = out.deltas
-    first = count
+    cutoff = _guess_cutoff(scores, wanted, out.scores[count:])
+    sparse = SPARSE * wanted < scores.size
+    cols, hits = out.cols[: plane.cols], out.hits
+    found = len(cols)
+    for col in range(found):
+        cols[col] = col
     for row in range(plane.rows):
-        cells = scores[row * plane.cols : (row + 1) * plane.cols]
-        # Most cells of a fine level have no such anchor. They are passed over in loops without branches.
-        for col in range(plane.cols):
-            hits[col] = everything
-        for shape in range(0 if everything else plane.per_cell):
-            for col in range(plane.cols):
-                hits[col] |= cells[col, shape] >= cutoff
-        found = 0
-        for col in range(plane.cols):
-            hit = hits[col]
-            hits[unsigned(found)] = col
-            found += hit
-
-        for col in hits[:found]:
-            cell = unsigned(row * plane.cols + col)
-            shift = anchor_at((ZERO, ZERO, ZERO, ZERO), plane, row, col)
+        own = slice(row * plane.cols, (row + 1) * plane.cols)
+        cells, moves = scores[own], deltas[own]
+        if sparse:
+            found = _cells_reaching(cells, cutoff, cols)
+        taken = 0
+        for col in cols[:found]:
             for shape in range(plane.per_cell):
-                score = scores[cell, shape]
-                own = deltas[cell, shape]
-                box = load(base, shape)
-                anchor = box[0] + shift[0], box[1] + shift[1], box[2] + shift[2], box[3] + shift[3]
-                store(anchors, count, anchor)
-                store(moves, count, (own[0], own[1], own[2], own[3]))
-                out.scores[unsigned(count)] = score
-                count += score >= cutoff
-    for row in range(first, count):
-        out.levels[unsigned(row)] = level
-    return count
+                hits[unsigned(taken)] = as_int(col) << 32 | shape
+                taken += cells[unsigned(col), shape] >= cutoff
+        for hit in hits[:taken]:
+            col, shape = unsigned(hit >> 32), unsigned(hit & 0xFFFFFFFF)
+            move = moves[col, shape]
+            store(out.anchors, count, anchor_at(load(base, as_int(shape)), plane, row, as_int(col)))
+            store(out.deltas, count, (move[0], move[1], move[2], move[3]))
+            out.scores[unsigned(count)] = cells[col, shape]
+            out.levels[unsigned(count)] = level
+            count += 1
+    return count, cutoff
