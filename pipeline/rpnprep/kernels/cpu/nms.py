@@ -1,7 +1,7 @@
 """Greedy NMS: a candidate is tested only against boxes already kept, and the work stops at the limit.
 
 Candidates are taken best first, a chunk at a time. `_test_against_kept` asks the index of the kept boxes
-(`nms_index.py`) which of the chunk are suppressed, and `_admit` settles the others among themselves.
+(`nms_index.py`) which of the chunk are suppressed, and `compare_all` settles the others among themselves.
 Up to FEW boxes, comparing all pairs is quicker: see `nms_few.py`.
 """
 
@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rpnprep.kernels.cpu.boxes import ZERO, Box, copy_box, exceeds, length, load, store
-from rpnprep.kernels.cpu.nms_few import FEW, LANES, suppress_few
+from rpnprep.kernels.cpu.boxes import ZERO, copy_box, exceeds, length, load, store
+from rpnprep.kernels.cpu.nms_few import FEW, compare_all, put_box, suppress_few, whole_vectors
 from rpnprep.kernels.cpu.nms_index import (
     BINS,
     BLOCK,
@@ -32,7 +32,7 @@ from rpnprep.kernels.jit import as_int, inline, kernel, on_stack, unsigned
 from rpnprep.support.arrays import Array, Real
 
 BOXES_PER_STRIP = 4096
-CHUNK = 128  # candidates, a multiple of LANES
+CHUNK = 128  # candidates, a whole number of vectors
 CHUNK_COORDINATES, CHUNK_WORDS = 4 * CHUNK, WORDS * CHUNK
 INT64 = np.dtype(np.int64)
 
@@ -55,11 +55,6 @@ class Chunk(NamedTuple):
     tested: Array  # the same, less the suspect of this round
     pairs: Array  # (2, 4 * CHUNK): the boxes of `waiting`, and each one's next suspect
     verdicts: Array  # on those pairs
-
-
-@inline
-def _whole_vectors(count: int) -> int:
-    return (count + LANES - 1) & -LANES
 
 
 @inline
@@ -114,7 +109,7 @@ def _test_against_kept(
     undecided, spare = chunk.undecided[0], chunk.undecided[1]
     for n in range(len(rows)):
         copy_box(boxes, as_int(rows[n]), chunk.boxes, n)
-    for n in range(_whole_vectors(len(rows))):
+    for n in range(whole_vectors(len(rows))):
         blocks[n], lines[0, n], lines[1, n], lines[2, n], lines[3, n] = find_lines(
             load(chunk.boxes, n), binning, rule[1]
         )
@@ -154,7 +149,7 @@ def _test_against_blocks(undecided: Array, rule: Rule, index: Index, chunk: Chun
             slot, tested[turn] = take_suspect(suspects, as_int(waiting[turn]))
             copy_box(index.boxes, blocks[unsigned(n)] * BLOCK + slot, others, turn)
             copy_box(boxes, as_int(n), own, turn)
-        for turn in range(_whole_vectors(count)):
+        for turn in range(whole_vectors(count)):
             verdicts[turn] = exceeds(load(others, turn), load(own, turn), *rule)
         before = count
         count = 0
@@ -162,22 +157,6 @@ def _test_against_blocks(undecided: Array, rule: Rule, index: Index, chunk: Chun
             waiting[unsigned(count)] = left = tested[turn]
             suppressed[left >> WORDS] = verdicts[turn]
             count += has_suspects(left) > verdicts[turn]
-
-
-@inline
-def _admit(recent: Array, count: int, box: Box, group: Real, rule: Rule) -> bool:
-    """Whether none of the `count` recent boxes of its group suppresses `box`. It is written after them.
-
-    `recent` has a row for each coordinate and one for the group, so that the loop vectorises.
-    """
-    x1, y1, x2, y2, groups = recent[0], recent[1], recent[2], recent[3], recent[4]
-    is_suppressed = False
-    for slot in range(_whole_vectors(count)):
-        overlaps = exceeds((x1[slot], y1[slot], x2[slot], y2[slot]), box, *rule)
-        is_suppressed |= overlaps & (groups[slot] == group) & (slot < count)
-    end = unsigned(count)
-    x1[end], y1[end], x2[end], y2[end], groups[end] = *box, group
-    return not is_suppressed
 
 
 @kernel
@@ -209,9 +188,9 @@ def _suppress(
         on_stack(np.uint32, CHUNK),
     )
     survivors = on_stack(np.int64, CHUNK)
-    recent = on_stack(np.float32, (5, CHUNK))
+    columns, marks = on_stack(np.float32, (5, CHUNK)), on_stack(np.int32, (3, CHUNK))
     # Whole vectors are computed, and stray subnormal numbers would be slow.
-    recent[:] = chunk.boxes[:] = chunk.pairs[:] = ZERO
+    chunk.boxes[:] = chunk.pairs[:] = ZERO
     kept = 0
     for start in range(0, len(order), CHUNK):
         rows = order[start : start + CHUNK]
@@ -220,12 +199,12 @@ def _suppress(
         for n in range(len(rows)):
             survivors[unsigned(count)] = rows[n]
             count += chunk.suppressed[n] == 0
-        admitted = as_int(0)
-        for row in survivors[:count]:
-            keep[kept + admitted] = row
-            admitted += _admit(recent, admitted, load(boxes, row), np.float32(groups[unsigned(row)]), rule)
-            if kept + admitted == len(keep):
-                return len(keep)
+        for place in range(count):
+            row = survivors[place]
+            put_box(columns, marks, place, load(boxes, row), groups[unsigned(row)], row)
+        admitted = compare_all(columns, marks, count, *rule, keep[kept:])
+        if kept + admitted == len(keep):
+            return len(keep)
         for row in keep[kept : kept + admitted]:
             insert(index, groups[unsigned(row)] * strips, load(boxes, row), binning, *rule)
         kept += admitted

@@ -220,7 +220,13 @@ def insert(index: Index, first_chain: int, box: Box, binning: Binning, threshold
 
 @inline
 def _set(sets: Array, word: int, bins: tuple[int, int], bit: int) -> None:
-    # Four at a time, the last repeated, which spares most of the mispredicted loop exits.
-    for each in range(bins[0], bins[1] + 1, 4):
+    first, last = bins
+    if last - first < 3:
+        for ahead in range(3):
+            sets[unsigned(word + min(first + ahead, last) % BINS * WORDS)] |= bit
+        return
+    # Four at a time, some of them twice, which spares most of the mispredicted loop exits.
+    for each in range(first, last + 1, 4):
+        start = min(each, last - 3) * WORDS
         for ahead in range(4):
-            sets[unsigned(word + min(each + ahead, bins[1]) % BINS * WORDS)] |= bit
+            sets[unsigned(word + (start + ahead * WORDS) % (BINS * WORDS))] |= bit

@@ -7,7 +7,6 @@ import numpy as np
 
 from rpnprep.kernels.cpu.boxes import load, store
 from rpnprep.kernels.cpu.ranking import nth_best
-from rpnprep.kernels.cpu.windows import anchor_at
 from rpnprep.kernels.jit import as_int, inline, kernel, unsigned
 from rpnprep.support.arrays import Array, Real
 
@@ -76,8 +75,9 @@ def collect(
     out: Shortlist,
     count: int,
 ) -> tuple[int, float]:
-    """Append about the `wanted` best anchors of a level. Returns the new length, and the least score taken."""
+    """Append about the `wanted` best anchors of a level. Returns the new length, and the cutoff."""
     plane = planes[0]
+    first, step_x = count, plane.step_x
     cutoff = _guess_cutoff(scores, wanted, out.scores[count:])
     sparse = SPARSE * wanted < scores.size
     cols, hits = out.cols[: plane.cols], out.hits
@@ -94,12 +94,15 @@ def collect(
             for shape in range(plane.per_cell):
                 hits[unsigned(taken)] = as_int(col) << 32 | shape
                 taken += cells[unsigned(col), shape] >= cutoff
+        y = np.float32(row * plane.step_y)
         for hit in hits[:taken]:
             col, shape = unsigned(hit >> 32), unsigned(hit & 0xFFFFFFFF)
             move = moves[col, shape]
-            store(out.anchors, count, anchor_at(load(base, as_int(shape)), plane, row, as_int(col)))
+            x = np.float32(as_int(col) * step_x)
+            x1, y1, x2, y2 = load(base, as_int(shape))
+            store(out.anchors, count, (x1 + x, y1 + y, x2 + x, y2 + y))
             store(out.deltas, count, (move[0], move[1], move[2], move[3]))
             out.scores[unsigned(count)] = cells[col, shape]
-            out.levels[unsigned(count)] = level
             count += 1
+    out.levels[first:count] = level
     return count, cutoff
