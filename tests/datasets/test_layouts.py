@@ -236,3 +236,11 @@ def test_so_is_a_file_of_another_format(tmp_path, job, file, data):
     lay_out(tmp_path, "yolo", {"images/a": "labels/a"}, {"a.json": coco(), "data.yaml": "names: [cat]"})
     with pytest.raises(UsageError, match=f"It holds {data} data"):
         read(tmp_path / file, job)
+
+
+def test_the_problems_of_a_renamed_image_go_by_its_new_id(tmp_path):
+    files = {f"VOC{year}/ImageSets/Main/trainval.txt": f"a\n{year}" for year in (2007, 2012)}
+    files |= {f"VOC{year}/Annotations/{year}.xml": xml() for year in (2007, 2012)}
+    result = read(write(tmp_path, files | {"VOC2007/Annotations/a.xml": xml()}))
+    found = [(problem.image_id, problem.kind) for problem in result.problems]
+    assert found == [("VOC2007/a", "renamed_id"), ("VOC2012/a", "missing_annotation")]

@@ -63,7 +63,7 @@ def merge(groups: Mapping[str, Iterable[Entry]]) -> list[Entry]:
     for name, group in unique.items():
         for image_id, entry in group.items():
             if uses and uses[image_id] > 1:
-                entry = entry._replace(image_id=f"{name}/{image_id}")
+                entry = _renamed(entry, f"{name}/{image_id}")
                 if entry.image_id in uses:
                     raise UsageError(f"two different images would both have the id {entry.image_id!r}")
                 entry = with_problem(entry, "renamed_id", "note", f"another image also has the id {image_id}")
@@ -97,6 +97,11 @@ def with_notes(entries: list[Entry], notes: Iterable[Problem]) -> list[Entry]:
     for place, riding in by_place.items():
         entries[place] = entries[place]._replace(problems=(*entries[place].problems, *riding))
     return entries
+
+
+def _renamed(entry: Entry, image_id: str) -> Entry:
+    problems = tuple(each._replace(image_id=image_id) for each in entry.problems)
+    return entry._replace(image_id=image_id, problems=problems)
 
 
 def _storable(entry: Entry) -> Entry:
