@@ -34,6 +34,7 @@ def tails(written: str) -> list[str]:
 class _Listing(NamedTuple):
     stems: dict[str, set[str]]  # by suffix, as it is spelled
     folders: dict[str, bool]  # by name, sorted: whether it is a link
+    spelled: dict[str, str]  # the first of `folders` for each name in lower case
 
 
 class Folders:
@@ -62,9 +63,7 @@ class Folders:
             found = folder
             for part in filter(None, candidate.split("/")):
                 if not os.path.isdir(self.root / found / part):
-                    part = next(
-                        (name for name in self._list(found).folders if name.lower() == part.lower()), part
-                    )
+                    part = self._list(found).spelled.get(part.lower(), part)
                 found = join(found, part)
             if os.path.isdir(self.root / found):
                 return found
@@ -146,5 +145,7 @@ class Folders:
                         folders[name] = item.is_symlink()
                     else:
                         stems[name[dot:]].add(name[:dot])
-        listing = self._listings[folder] = _Listing(stems, dict(sorted(folders.items())))
+        folders = dict(sorted(folders.items()))
+        spelled = {name.lower(): name for name in reversed(folders)}
+        listing = self._listings[folder] = _Listing(stems, folders, spelled)
         return listing
