@@ -214,3 +214,8 @@ def test_wrong_calls(tmp_path, given, split, words):
     write(tmp_path / "voc/ImageSets/Main", lists)
     with pytest.raises(UsageError, match=words):
         read(tmp_path / given, split=split)
+
+
+def test_boxes_in_an_unknown_element_are_refused_in_any_letter_case(tmp_path):
+    hidden = f"<Objects>{thing().replace('bndbox', 'BndBox')}</Objects>"
+    assert read_xml(tmp_path, xml(hidden)).found == [("malformed", "rejection")]

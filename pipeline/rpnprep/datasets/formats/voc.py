@@ -138,6 +138,6 @@ def _labels(element: Element, position: int) -> Iterator[Label]:
 
 def _refuse_hidden_boxes(element: Element) -> None:
     """Skipping an unknown element that holds boxes would silently turn its objects into background."""
-    if next(element.iter("{*}bndbox"), None) is not None:
+    if any(each.tag.rpartition("}")[2].lower() == "bndbox" for each in element.iter()):
         where = f"line {element.sourceline}: <{element.tag:.100}>"
         raise Rejection("malformed", f"{where} holds a <bndbox>, but only <annotation><object> may")
