@@ -171,3 +171,10 @@ def test_wrong_calls(tmp_path):
         read(write(tmp_path, {"images/val/a.jpg": picture()}), "yolo")
     with pytest.raises(UsageError, match="no picture of 'images/val' has labels"):
         read(tmp_path, "yolo", split="val")
+
+
+@pytest.mark.parametrize("names", ["cat\ndog", "Number 1\nNumber 2"])
+def test_a_number_past_the_list_is_unknown_whatever_the_classes_are_called(tmp_path, names):
+    files = {"classes.txt": names, "labels/a.txt": "2 .5 .5 .2 .2", "images/a.jpg": picture()}
+    [problem] = read(write(tmp_path, files), "yolo").problems
+    assert problem[3:6] == ("unknown_class", "rejection", "class 'number 2' is not in the class list")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rpnprep.config import Job
 from rpnprep.datasets.boxes import check_box, check_unit
-from rpnprep.datasets.classes import DONTCARE_KEY, ClassNumbers, check_name
+from rpnprep.datasets.classes import DONTCARE_KEY, ClassNumbers, check_name, unknown_class
 from rpnprep.datasets.formats import load_format
 from rpnprep.datasets.frame import choose_frame
 from rpnprep.datasets.image_files import ImageFiles, is_rejected
@@ -77,10 +77,9 @@ class AnnotationChecker:
     def _number(self, name: str, findings: list[Finding]) -> int:
         number = self._numbers.get(name)
         if number is None:
-            key = check_name(name)
-            number = 0 if key == DONTCARE_KEY else self._classes.get(name)
+            number = 0 if check_name(name) == DONTCARE_KEY else self._classes.get(name)
             if number is None:
-                findings.append(("unknown_class", "rejection", f"class {key!r} is not in the class list"))
+                findings.append(unknown_class(name))
                 return 0
             self._numbers[name] = number
         return number

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from rpnprep.config.inputs import Data, class_key
+from rpnprep.datasets.problems import Finding
 from rpnprep.datasets.types import Classes
 from rpnprep.errors import Rejection, UsageError
 from rpnprep.support.limits import MAX_NAME_LENGTH
@@ -49,6 +50,10 @@ def check_name(name: str) -> str:
     if CONTROL.search(key):
         raise Rejection("malformed", f"the class name {name!r:.60} holds a control character")
     return key
+
+
+def unknown_class(name: str) -> Finding:
+    return "unknown_class", "rejection", f"class {class_key(name)!r} is not in the class list"
 
 
 def classes_by_name(names: Iterable[str]) -> tuple[str, ...]:

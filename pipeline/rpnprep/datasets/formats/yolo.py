@@ -10,6 +10,7 @@ import msgspec
 
 from rpnprep.config import Job
 from rpnprep.datasets.categories import Category, number_categories
+from rpnprep.datasets.classes import unknown_class
 from rpnprep.datasets.entries import note
 from rpnprep.datasets.formats.values import number, rows
 from rpnprep.datasets.formats.yolo_files import Splits, find_splits
@@ -38,6 +39,8 @@ def parse(content: bytes, context: bytes) -> Annotation:
     seen: dict[tuple[str, Box], str] = {}
     for position, (where, fields) in enumerate(rows(content), 1):
         label = _label(where, fields, position, names, long_rows)
+        if label.category_id not in names:  # even if its stand-in, such as `number 9`, is a class's name
+            findings.append(unknown_class(label.name))
         if (first := seen.setdefault((label.name, label.box), where)) == where:
             labels.append(label)
         else:  # as Ultralytics does
@@ -82,7 +85,7 @@ def _numbers_in(files: Contents) -> list[str]:
     numbers: set[str] = set()
     for _, content in files:
         with suppress(Rejection):  # reported when its image is read
-            numbers.update(f"{number(fields[0], ''):g}" for _, fields in rows(content))
+            numbers.update(_class_id(where, fields) for where, fields in rows(content))
     return sorted(numbers)
 
 
@@ -98,7 +101,7 @@ def _label(where: str, fields: list[str], position: int, names: dict[str, str], 
     reading, length = long_rows
     if length and abs(len(fields) - length) > 1:
         reading = None
-    index = number(fields[0], f"{where}: the class")
+    class_id = _class_id(where, fields)
     values = [number(text, f"{where}: a coordinate") for text in fields[1 : 5 if reading == "box" else None]]
     is_open = reading is None and len(values) > 4  # some of its values may then be ids or flags
     if (median(values) if is_open else max(values)) > LARGEST_FRACTION:
@@ -112,6 +115,9 @@ def _label(where: str, fields: list[str], position: int, names: dict[str, str], 
         raise Rejection("malformed", f"{count}, not a class and then a polygon's x, y pairs")
     else:
         box = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
-    key = f"{index:.0f}" if index.is_integer() else f"{index:g}"
-    # The stand-in for a name is rejected as an unknown class.
-    return Label(names.get(key) or f"number {key:.20}", box, ORDINARY, str(position), key)
+    return Label(names.get(class_id) or f"number {class_id:.20}", box, ORDINARY, str(position), class_id)
+
+
+def _class_id(where: str, fields: list[str]) -> str:
+    value = number(fields[0], f"{where}: the class")
+    return f"{value:.0f}" if value.is_integer() else f"{value:g}"
