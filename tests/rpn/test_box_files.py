@@ -18,12 +18,20 @@ from rpnprep.rpn.models.fitted import SAMPLE
 from rpnprep.support import memo
 from tests import oracle, running
 from tests.box_files import WRITERS, Scene, selective_search, xywh
+from tests.datasets.builders import picture, write, xml
 from tests.workspace import Workspace
 
 
 @pytest.fixture
 def scene(tmp_path):
     return Scene(tmp_path)
+
+
+@pytest.fixture
+def remembering(monkeypatch):
+    """No file is too fresh for the memo."""
+    monkeypatch.setattr(memo, "TICK_NS", 0)
+    monkeypatch.setattr(memo, "COARSE_TICK_NS", 0)
 
 
 @pytest.mark.parametrize("format", WRITERS)
@@ -122,6 +130,27 @@ def test_positions_are_those_of_the_split_file(tmp_path):
         space.run({"rpn.source": str(tmp_path / "p.mat"), "data.split": "all"}, tmp_path / "other")
 
 
+LISTS = {
+    "voc": ("ImageSets/Main/train.txt", "c 1\nd -1\na.jpg\n# a comment\nb 0", "Annotations/{}.xml", xml()),
+    "yolo": ("train.txt", "images/c.jpg\nimages/a.jpg\n# a comment\nimages/b.jpg", "labels/{}.txt", ""),
+}
+
+
+@pytest.mark.parametrize("format", LISTS)
+def test_positions_follow_any_list_that_the_data_set_is_read_from(tmp_path, format, remembering):
+    split_file, lines, annotation, content = LISTS[format]
+    files = {annotation.format(key): content for key in "abcd"} | {"classes.txt": "cat"}
+    write(tmp_path / "data", files | {f"images/{key}.jpg": picture() for key in "abcd"})
+    savemat(tmp_path / "p.mat", selective_search({x: (np.array([[x, 0, 50, 50]]),) for x in (10, 20, 30)}))
+    settings = {"data.format": format, "rpn.source": str(tmp_path / "p.mat"), "image.flip": False}
+    for step in 1, -1:
+        write(tmp_path / "data", {split_file: "\n".join(lines.split("\n")[::step])})
+        running.run(tmp_path / "data", tmp_path / "out", settings)
+        records = rpnprep.open(tmp_path / "out")
+        left_edges = {each.image_id: round(each.proposals()[0][0, 0] / each.scale) for each in records}
+        assert left_edges == dict(zip("cab"[::step], (10, 20, 30), strict=True))
+
+
 def test_a_file_for_another_split_is_refused(scene):
     with pytest.raises(
         UsageError, match=r"lacks 8 of the 8 images.* has 8 others, such as '6'.*another split"
@@ -208,9 +237,7 @@ def test_a_frame_that_no_setting_reads_is_refused(scene, change, message):
     assert scene.run(file, {"proposal_file.check": False}).ok
 
 
-def test_a_rerun_goes_by_the_image_and_parses_only_a_changed_file(scene, monkeypatch):
-    monkeypatch.setattr(memo, "TICK_NS", 0)
-    monkeypatch.setattr(memo, "COARSE_TICK_NS", 0)
+def test_a_rerun_goes_by_the_image_and_parses_only_a_changed_file(scene, monkeypatch, remembering):
     file = scene.write("coco")
     scene.run(file)
     with monkeypatch.context() as patch:

@@ -47,7 +47,7 @@ class Listing(NamedTuple):
     classes: Classes  # the data set's own
     notes: list[Problem]  # about the data set, and about files that make no image
     unmatched: str = ""  # if there are pictures and none is an image's: an example of each
-    split_files: tuple[str, ...] = ()  # the text files that list the splits' ids, where there are any
+    listed: Sequence[str] = ()  # where text files list the images: each line's annotation or picture
 
 
 class Located(NamedTuple):
@@ -69,8 +69,15 @@ class Dataset:
     classes: Classes
     has_pictures: bool
     unmatched: str  # these two as in Listing
-    split_files: tuple[str, ...]
+    listed: Sequence[str]
     is_sample: bool
+
+    def listed_ids(self) -> list[str | None]:
+        """In the order of the splits' text files, if there are any. None is an image that was left out."""
+        if not self.listed:
+            return []
+        ids = {file: entry.image_id for entry in self.entries for file in (entry.annotation, entry.picture)}
+        return list(map(ids.get, self.listed))
 
 
 class Label(NamedTuple):

@@ -43,8 +43,8 @@ def list_images(layout: Layout, found: Found, picture_folder: str | None, memo: 
     entries = merge(groups)
     notes = [each for pairing in pairings.values() for each in pairing.notes]
     example = entries[0].annotation if entries else notes[0].file if notes else ""
-    split_files = tuple(source.split_file for source in found.sources if source.split_file)
-    return Listing(entries, Classes((), ""), notes, search.unmatched(entries, example), split_files)
+    listed = [file for pairing in pairings.values() for file in pairing.listed]
+    return Listing(entries, Classes((), ""), notes, search.unmatched(entries, example), listed)
 
 
 class _Pairing:
@@ -70,16 +70,19 @@ class _Pairing:
             note("other_annotations", other, f"{part.annotations} is read instead; data.root may name either")
             for other in part.passed_over
         ]
+        self.listed: list[str] = []  # see `Listing`
 
     def entries(self, source: Source) -> Iterator[Entry]:
         if source.split_file:
-            counts = self._listed(source.split_file)
+            stems = self._ids_in(source.split_file)
         else:
-            within = source.subfolder
-            counts = {stem: 1 for stem in self._suffixes if not within or is_within(stem, within)}
-            yield from self._unlabelled(within)
-        for stem, count in counts.items():
-            entry = Entry(stem, self._file(stem), None)
+            stems = [stem for stem in self._suffixes if is_within(stem, source.subfolder)]
+            yield from self._unlabelled(source.subfolder)
+        files = {stem: self._file(stem) for stem in stems}
+        if source.split_file:
+            self.listed += map(files.__getitem__, stems)
+        for stem, count in Counter(stems).items():
+            entry = Entry(stem, files[stem], None)
             if stem not in self._places:
                 entry = with_problem(entry, "missing_annotation", "rejection", "the file does not exist")
             else:
@@ -155,15 +158,15 @@ class _Pairing:
             stem: path for stem, path in spare.items() if path not in taken and _bare(path) not in doubted
         }
 
-    def _listed(self, split_file: str) -> dict[str, int]:
+    def _ids_in(self, split_file: str) -> list[str]:
         path = self._found.folders.root / split_file
-        counts = Counter(filter(None, map(self._id_on, split_lines(path))))
-        if counts and self._places.keys().isdisjoint(counts):
+        ids = list(filter(None, map(self._id_on, split_lines(path))))
+        if ids and self._places.keys().isdisjoint(ids):
             raise UsageError(
-                f"{path}: none of its {len(counts):,} ids has an annotation file, "
-                f"such as {self._file(next(iter(counts)))[:200]!r}; a split file holds one id per line"
+                f"{path}: none of its {len(set(ids)):,} ids has an annotation file, "
+                f"such as {self._file(ids[0])[:200]!r}; a split file holds one id per line"
             )
-        return counts
+        return ids
 
     def _id_on(self, line: str) -> str:
         """Some tools write it as the picture's name or path. It is empty if the line lists no image."""

@@ -62,8 +62,8 @@ class Pairing:
 
     def listing(self, splits: Iterable[list[str]]) -> Listing:
         places = [place for split in splits for place in split]
-        for place in places:
-            self._add(place)
+        lists = list(map(self._add, places))
+        listed = [picture for each in lists for picture in each] if all(lists) else []
         entries = merge(self._groups)
         if entries and not any(entry.payload is None for entry in entries):
             example = entries[0].annotation
@@ -71,9 +71,12 @@ class Pairing:
                 f"{self._root}: no picture of {places[0]!r:.200} has labels, such as {example!r:.200}"
             )
         example = self._notes[0].file if self._notes else ""
-        return Listing(entries, Classes((), ""), self._notes, self._search.unmatched(entries, example))
+        return Listing(
+            entries, Classes((), ""), self._notes, self._search.unmatched(entries, example), listed
+        )
 
-    def _add(self, place: str) -> None:
+    def _add(self, place: str) -> list[str]:
+        """If it is a text file, returns the picture of each line."""
         if without_suffix(place) != place and not (self._root / place).is_dir():
             self._add_listed([place], "", "the split")
         elif (found := self._locate(place)) is None:
@@ -81,7 +84,8 @@ class Pairing:
         elif (self._root / found).is_dir():
             self._add_folder(found)
         else:
-            self._add_listed(split_lines(self._root / found), posixpath.dirname(found), found)
+            return self._add_listed(split_lines(self._root / found), posixpath.dirname(found), found)
+        return []
 
     def _add_folder(self, top: str) -> None:
         """Every picture below it. A label that is left over may be that of a picture in another subfolder."""
@@ -128,13 +132,13 @@ class Pairing:
             self._kept.add(entry.picture)
             self._groups[base].append(entry)
 
-    def _add_listed(self, lines: list[str], beside: str, where: str) -> None:
-        """`beside` is the folder that a bare name, or a path that starts with `./`, is in."""
-        counts: Counter[str] = Counter()
-        for line in lines:
-            is_a_picture = without_suffix(line) != line and not line.startswith("#")
-            counts[as_path(line if is_a_picture else without_comment(line))] += 1
-        del counts[""]
+    def _add_listed(self, lines: list[str], beside: str, where: str) -> list[str]:
+        """Returns the picture of each line that names one; it is empty if that is not there.
+
+        `beside` is the folder that a bare name, or a path that starts with `./`, is in.
+        """
+        lines = list(filter(None, map(_path_on, lines)))
+        counts = Counter(lines)
         places = {}  # by line: the picture's folder and stem
         for line in counts:
             written, name = posixpath.split(line)
@@ -149,15 +153,19 @@ class Pairing:
         )
         places |= {moved[at]: posixpath.split(without_suffix(each)) for at, each in found.pictures.items()}
         known = set(map(posixpath.dirname, places))
+        pictures = {}
         for line, count in counts.items():
             if posixpath.dirname(line) not in known:
                 raise UsageError(f"{self._root}: {where} lists {line!r:.200}, whose folder is not there")
             folder, stem = places.get(line, ("", ""))
             if stem in self._folders.pictures(folder):
-                self._keep(folder, once(self._entry(folder, stem, stem), count, where))
+                entry = self._entry(folder, stem, stem)
+                pictures[line] = entry.picture
+                self._keep(folder, once(entry, count, where))
             else:
                 detail = f"it lists {line:.200}, which is not there and is left out"
                 self._notes.append(note("no_picture", where, detail, Path(line).stem))
+        return [pictures.get(line) or "" for line in lines]
 
     def _entry(self, folder: str, stem: str, image_id: str) -> Entry:
         picture = join(folder, stem + self._folders.pictures(folder)[stem])
@@ -205,6 +213,11 @@ class Pairing:
             if missing and tails(first)[:1] != tails(written)[:1]:
                 raise UsageError(f"{self._root}: {missing[-1]!r:.200} does not exist")
         return found
+
+
+def _path_on(line: str) -> str:
+    is_a_picture = without_suffix(line) != line and not line.startswith("#")
+    return as_path(line if is_a_picture else without_comment(line))
 
 
 def _by_name(pictures: list[str], labels: list[str]) -> dict[str, str]:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from rpnprep.datasets.folders import tails
 from rpnprep.datasets.pictures import without_suffix
-from rpnprep.datasets.splits import split_lines, without_comment
 from rpnprep.datasets.types import Dataset
 from rpnprep.rpn.box_files.formats import BadFile, Key
 
@@ -48,7 +47,7 @@ class Join(NamedTuple):
 def join(keys: Collection[Key], dataset: Dataset, pictures: Mapping[str, str]) -> Join:
     """`pictures` has the path of each image's, where that is known."""
     if keys and all(isinstance(key, int) for key in keys):
-        return Join(_by_position(len(keys), dataset, pictures))
+        return Join(_by_position(len(keys), dataset))
     way, pairs = _match([str(key) for key in keys], dataset, pictures)
     _refuse_second_spellings(set(map(str, keys)), set(pairs.values()))
     doubt = ""
@@ -100,16 +99,11 @@ def _grouped(names: Mapping[str, str], way: _Way) -> dict[str, list[str]]:
     return groups
 
 
-def _by_position(count: int, dataset: Dataset, pictures: Mapping[str, str]) -> dict[str, Key]:
+def _by_position(count: int, dataset: Dataset) -> dict[str, Key]:
     """In the order of the split's file, or else of the ids, with numbers in them compared as numbers."""
     if len(dataset.splits) > 1:
         raise BadFile("it lists images by position, which several splits do not have; run each split apart")
-    if dataset.split_files:
-        lines = list(filter(None, map(without_comment, split_lines(dataset.root / dataset.split_files[0]))))
-        image_of = {line: image_id for image_id, line in _match(lines, dataset, pictures)[1].items()}
-        order = [image_of.get(line) for line in lines]
-    else:
-        order = [*sorted((entry.image_id for entry in dataset.entries), key=_naturally)]
+    order = dataset.listed_ids() or sorted((entry.image_id for entry in dataset.entries), key=_naturally)
     if count != len(order):
         raise BadFile(
             f"it lists {count:,} images by position, but the split {dataset.splits[0]} has {len(order):,}; "

@@ -39,9 +39,8 @@ def open_box_file(path: Path, format: str, job: Job, dataset: Dataset, memo: Mem
     image = job.image.model_dump(mode="json") if settings.frame == "resized" else None
     file = _File(path, format, job, dataset)
     files = [path, *sorted(path.glob("*.parquet"))] if path.is_dir() else [path]
-    files += [dataset.root / name for name in dataset.split_files]
     listed = [(entry.image_id, entry.picture) for entry in dataset.entries]
-    facts = ascii([settings, image, stores_logits(job), listed]).encode()
+    facts = ascii([settings, image, stores_logits(job), listed, dataset.listed]).encode()
     digests, notes = memo.get("proposal file", signature(map(str, files), facts), file.survey)
     for note in (*notes, *_unused_settings(job)):
         log.warning("%s: %s", path, note)
