@@ -1,5 +1,6 @@
 """A file of boxes as a run's source: placing, the join, wrong files, reruns, and exports that come back."""
 
+import json
 import pickle
 import re
 
@@ -17,7 +18,7 @@ from rpnprep.rpn.box_files import opening
 from rpnprep.rpn.models.fitted import SAMPLE
 from rpnprep.support import memo
 from tests import oracle, running
-from tests.box_files import WRITERS, Scene, selective_search, xywh
+from tests.box_files import WRITERS, Scene, frame, selective_search, xywh
 from tests.datasets.builders import picture, write, xml
 from tests.workspace import Workspace
 
@@ -255,6 +256,26 @@ def test_a_rerun_goes_by_the_image_and_parses_only_a_changed_file(scene, monkeyp
     assert scene.run(scene.write("parquet"), {"image.short_sides": [96, 192]}).rpn_rows == 16
     scene.run(file, {"image.short_sides": [96, 192]}, scene.folder / "fresh")
     assert running.tables(scene.out) == running.tables(scene.folder / "fresh")
+
+
+def test_a_rerun_follows_the_name_of_a_picture_that_is_not_there(scene, remembering):
+    file, settings = scene.write("mmdet"), {"proposal_file.check": False}
+    scene.run(file, settings)
+    first, second = scene.document["images"][:2]
+    first["file_name"], second["file_name"] = second["file_name"], first["file_name"]
+    scene.annotations.write_text(json.dumps(scene.document))
+    scene.run(file, settings)
+    scene.run(file, settings, scene.folder / "fresh")
+    assert running.tables(scene.out) == running.tables(scene.folder / "fresh")
+
+
+def test_parquet_files_whose_boxes_mean_different_things_are_refused(scene):
+    rows = frame(scene.found)
+    (folder := scene.folder / "parts").mkdir()
+    rows[:4].rename(columns={"x1": "x", "y1": "y", "x2": "w", "y2": "h"}).to_parquet(folder / "0.parquet")
+    rows[4:].to_parquet(folder / "1.parquet")
+    with pytest.raises(UsageError, match="some of its boxes are x, y, width, height, and others x1, y1"):
+        scene.run(folder)
 
 
 def test_a_worker_is_sent_only_its_own_images_boxes(tmp_path):

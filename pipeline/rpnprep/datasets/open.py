@@ -34,7 +34,7 @@ def open_dataset(job: Job, located: Located | None = None, memo: Memo | None = N
     memo = memo or Memo()
     module = load_format(job.data.format)
     with _explained(job):
-        entries, classes, notes, unmatched, listed = list_images(memo)
+        entries, classes, notes, unmatched, listed, absent_pictures = list_images(memo)
         if not entries:
             cause = unmatched or (notes and f"{notes[0].file}: {notes[0].detail}")
             raise NoData(f"{root}: split {'+'.join(splits)} has no images" + (f"; {cause}" if cause else ""))
@@ -55,6 +55,7 @@ def open_dataset(job: Job, located: Located | None = None, memo: Memo | None = N
         has_pictures=any(entry.picture for entry in entries),
         unmatched=unmatched,
         listed=listed,
+        absent_pictures=absent_pictures,
         is_sample=job.data.root is None,
     )
 

@@ -40,6 +40,9 @@ class Classes(NamedTuple):
     ids: tuple[str | None, ...] = ()  # what the data set calls each, if it numbers its classes
 
 
+AbsentPictures = Callable[[Sequence[Entry]], dict[str, str]]  # by id: where those that were not found belong
+
+
 class Listing(NamedTuple):
     """What a format finds in the chosen splits."""
 
@@ -48,6 +51,7 @@ class Listing(NamedTuple):
     notes: list[Problem]  # about the data set, and about files that make no image
     unmatched: str = ""  # if there are pictures and none is an image's: an example of each
     listed: Sequence[str] = ()  # where text files list the images: each line's annotation or picture
+    absent_pictures: AbsentPictures | None = None  # if the annotations name them
 
 
 class Located(NamedTuple):
@@ -68,9 +72,15 @@ class Dataset:
     entries: list[Entry]  # sorted by image_id, each id once
     classes: Classes
     has_pictures: bool
-    unmatched: str  # these two as in Listing
+    unmatched: str  # these three as in Listing
     listed: Sequence[str]
+    absent_pictures: AbsentPictures | None
     is_sample: bool
+
+    def picture_paths(self) -> dict[str, str]:
+        """By id, relative to the root: the pictures that were found, and those that are only named."""
+        absent = self.absent_pictures(self.entries) if self.absent_pictures else {}
+        return absent | {entry.image_id: entry.picture for entry in self.entries if entry.picture}
 
     def listed_ids(self) -> list[str | None]:
         """In the order of the splits' text files, if there are any. None is an image that was left out."""

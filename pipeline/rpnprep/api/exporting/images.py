@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from rpnprep.datasets.formats import coco
 from rpnprep.errors import UsageError
 from rpnprep.reader import Reader
 from rpnprep.reader.unflipped import Unflipped, original_proposals
@@ -40,12 +39,10 @@ class ExportedImages:
     def named_pictures(self) -> dict[str, str]:
         """By id, the picture that a framework will look for, there or not. The nameless are left out."""
         names: dict[str, str] = {}
-        if self.reader.job.data.format == "voc":
+        if self.reader.job.data.format == "voc":  # whose loaders go by the id, so the data set is not needed
             names = {image_id: f"JPEGImages/{posixpath.basename(image_id)}.jpg" for image_id in self.pictures}
         elif not all(self.pictures.values()):
-            dataset = self.reader.dataset()
-            found = {entry.image_id: entry.picture for entry in dataset.entries if entry.picture}
-            names = (coco.named_pictures(dataset) if dataset.format == "coco" else {}) | found
+            names = self.reader.dataset().picture_paths()
         return {key: name for key, picture in self.pictures.items() if (name := picture or names.get(key))}
 
     def boxes(self, image_ids: Iterable[str]) -> Iterator[Array]:

@@ -25,7 +25,7 @@ from rpnprep.datasets.formats.values import check_count, flag, number, side
 from rpnprep.datasets.picture_search import Matches, PictureSearch, as_path, named_folder
 from rpnprep.datasets.problems import Problem
 from rpnprep.datasets.splits import is_of_another_split, roles
-from rpnprep.datasets.types import Annotation, Dataset, Entry, Label, Listing, Located
+from rpnprep.datasets.types import Annotation, Entry, Label, Listing, Located
 from rpnprep.errors import Rejection, UsageError
 from rpnprep.ops.ground_truth import CROWD, DIFFICULT, ORDINARY
 from rpnprep.presets.geometry import Flaw
@@ -45,12 +45,12 @@ def parse(content: bytes, context: bytes) -> Annotation:
     return Annotation((side(width, "the width"), side(height, "the height")), labels, "pixels")
 
 
-def named_pictures(dataset: Dataset) -> dict[str, str]:
+def _absent_pictures(entries: Sequence[Entry]) -> dict[str, str]:
     """By id, each `file_name`, put beside the split's other pictures or in a folder of the split's name."""
-    beside = {each.annotation: posixpath.dirname(each.picture) for each in dataset.entries if each.picture}
+    beside = {each.annotation: posixpath.dirname(each.picture) for each in entries if each.picture}
     pictures = {}
-    for entry in dataset.entries:
-        if entry.payload and (name := msgspec.msgpack.decode(entry.payload)[0]):
+    for entry in entries:
+        if not entry.picture and entry.payload and (name := msgspec.msgpack.decode(entry.payload)[0]):
             pictures[entry.image_id] = posixpath.join(
                 beside.get(entry.annotation, split_name(entry.annotation)), name
             )
@@ -102,7 +102,8 @@ def _list_images(files: Files, job: Job) -> Listing:
         groups[split] = [entry for entry in entries if not earlier or _identity(entry) not in earlier]
     merged = merge(groups)
     example = next((_paths(image)[0] for each in documents.values() for image in each.images), "")
-    return Listing(merged, numbering.classes, notes + numbering.notes, search.unmatched(merged, example))
+    unmatched = search.unmatched(merged, example)
+    return Listing(merged, numbering.classes, notes + numbering.notes, unmatched, (), _absent_pictures)
 
 
 def _categories(files: Files, documents: dict[str, Document]) -> dict[str, list[Category]]:

@@ -49,7 +49,8 @@ def parse(content: bytes, context: bytes) -> Annotation:
 
 
 def _list_images(found: Splits, description: Description, job: Job, memo: Memo) -> Listing:
-    entries, _, notes, unmatched, listed = found.list_images(found.chosen, memo)
+    listing = found.list_images(found.chosen, memo)
+    entries, notes = listing.entries, listing.notes
     if job.data.long_rows != "auto":
         long_rows = LongRows(job.data.long_rows)
     elif description.keypoints:
@@ -74,7 +75,7 @@ def _list_images(found: Splits, description: Description, job: Job, memo: Memo) 
     numbering = number_categories({description.source: categories}, used_numbers, job.boxes)
     context = msgspec.msgpack.encode((numbering.names[description.source], long_rows))
     entries = [entry._replace(context=context) for entry in entries]
-    return Listing(entries, numbering.classes, notes + numbering.notes, unmatched, listed)
+    return listing._replace(entries=entries, classes=numbering.classes, notes=notes + numbering.notes)
 
 
 def _label_files(entries: list[Entry]) -> list[str]:

@@ -1,5 +1,6 @@
 """Which of a file's images is which of the data set's."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -44,10 +45,13 @@ class Join(NamedTuple):
     doubt: str = ""  # why the file may be of other images that go by the same names
 
 
-def join(keys: Collection[Key], dataset: Dataset, pictures: Mapping[str, str]) -> Join:
-    """`pictures` has the path of each image's, where that is known."""
+def join(keys: Collection[Key], dataset: Dataset) -> Join:
     if keys and all(isinstance(key, int) for key in keys):
         return Join(_by_position(len(keys), dataset))
+    pictures = {
+        image_id: os.path.normpath(f"{dataset.root}/{path}")
+        for image_id, path in dataset.picture_paths().items()
+    }
     way, pairs = _match([str(key) for key in keys], dataset, pictures)
     _refuse_second_spellings(set(map(str, keys)), set(pairs.values()))
     doubt = ""

@@ -2,7 +2,6 @@
 
 import importlib
 import logging
-import os
 import tempfile
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,6 @@ import xxhash
 
 from rpnprep.config import Job, make_job
 from rpnprep.datasets import AnnotationChecker, Dataset, read_image_files
-from rpnprep.datasets.formats.coco import named_pictures
 from rpnprep.errors import RpnprepError, UsageError, is_machine_fault
 from rpnprep.rpn.box_files import fit
 from rpnprep.rpn.box_files.formats import BadFile
@@ -39,8 +37,9 @@ def open_box_file(path: Path, format: str, job: Job, dataset: Dataset, memo: Mem
     image = job.image.model_dump(mode="json") if settings.frame == "resized" else None
     file = _File(path, format, job, dataset)
     files = [path, *sorted(path.glob("*.parquet"))] if path.is_dir() else [path]
-    listed = [(entry.image_id, entry.picture) for entry in dataset.entries]
-    facts = ascii([settings, image, stores_logits(job), listed, dataset.listed]).encode()
+    ids = [entry.image_id for entry in dataset.entries]
+    joined_by = ids, dataset.root, dataset.picture_paths(), dataset.listed
+    facts = ascii([settings, image, stores_logits(job), joined_by]).encode()
     digests, notes = memo.get("proposal file", signature(map(str, files), facts), file.survey)
     for note in (*notes, *_unused_settings(job)):
         log.warning("%s: %s", path, note)
@@ -79,15 +78,11 @@ class _File:
 
     @cached_property
     def _parsed(self) -> tuple[Spool, Join]:
-        dataset = self._dataset
-        pictures = named_pictures(dataset) if dataset.format == "coco" else {}
-        pictures |= {entry.image_id: entry.picture for entry in dataset.entries if entry.picture}
-        paths = {key: os.path.normpath(f"{dataset.root}/{picture}") for key, picture in pictures.items()}
         read = importlib.import_module(f"rpnprep.rpn.box_files.formats.{self._format}").read
         log.info("reading %s", self._path)
         try:
             spool = Spool(read(self._path, self._job))
-            return spool, join(spool.keys, dataset, paths)
+            return spool, join(spool.keys, self._dataset)
         except BadFile as error:
             raise UsageError(f"{self._path}: {error}") from None
         except OSError as error:

@@ -13,6 +13,7 @@ import numpy as np
 
 from rpnprep.config.proposal_file import Corners
 from rpnprep.rpn.box_files.formats import NO_SCORE, BadFile, Batch, Key
+from rpnprep.rpn.box_files.readings import CORNERS
 from rpnprep.support.arrays import Array
 from rpnprep.support.limits import MAX_FILE_BOXES
 
@@ -61,6 +62,9 @@ class Spool:
         held = [np.empty(0, ROW)]
         count = 0
         for batch in batches:
+            if self.keys and batch.corners != self.corners:
+                both = f"{CORNERS[self.corners]}, and others {CORNERS[batch.corners]}"
+                raise BadFile(f"some of its boxes are {both}")
             self.corners, self.lists_images = batch.corners, batch.lists_images
             numbers = np.array([self.keys.setdefault(key, len(self.keys)) for key in batch.keys], np.int32)
             rows = np.empty(len(batch.image), ROW)
