@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import Protocol
 
 import xxhash
 
@@ -15,7 +16,21 @@ from rpnprep.rpn.source import Source
 from rpnprep.support.limits import MAX_RPN_INPUT_BYTES
 from rpnprep.support.memo import Memo, signature
 
-NOT_LISTED = "the proposal file does not list the image"
+
+class InputStore(Protocol):
+    """Holds what `Source.input_file` names."""
+
+    def has(self, file: str | None) -> bool: ...
+
+    @property
+    def why_absent(self) -> str:
+        """Of variants that once had an input, and no longer do."""
+
+    def read(self, file: str | None) -> tuple[bytes, str]:
+        """The content and its digest. Raises Rejection."""
+
+    def digest(self, file: str | None) -> str:
+        """Or why it has none."""
 
 
 class RpnInputs:
@@ -23,36 +38,40 @@ class RpnInputs:
 
     def __init__(self, source: Source, entries: Iterable[Entry], memo: Memo) -> None:
         self.source = source
-        self._memo = memo
         self._entries = {entry.image_id: entry for entry in entries}
-        self._seen: dict[str | None, str] = {}  # each file's digest, or why it has none, when first asked
-        self._boxes = source if isinstance(source, BoxFile) else None
-        if self._boxes:
-            names = map(self._boxes.input_file, self._entries.values())
-            self._seen = {name: self._boxes.digests.get(name, NOT_LISTED) for name in names}
+        self._store: InputStore = source if isinstance(source, BoxFile) else _Files(source, memo)
+        self.read = self._store.read
+        self.why_absent = self._store.why_absent
 
     def file(self, image_id: str, flipped: bool, short_side: int) -> str | None:
         return self.source.input_file(self._entries[image_id], flipped, short_side)
 
     def exists(self, key: tuple[str, bool, int]) -> bool:
-        file = self.file(*key)
-        if self._boxes:
-            return file in self._boxes.digests
-        return file is not None and os.path.exists(f"{self.source.root}/{file}")
+        return self._store.has(self.file(*key))
 
-    @property
-    def why_absent(self) -> str:
-        """Of variants that once had an input, and no longer do."""
-        if self._boxes:
-            return f"their boxes are no longer in {self._boxes.root / self._boxes.file}"
-        return f"their {'pictures' if self.source.is_model else 'maps'} are no longer in {self.source.root}"
+    def variant_digest(self, key: tuple[str, bool, int]) -> str:
+        return self._store.digest(self.file(*key))
+
+    def digest(self, job: Job) -> str:
+        """Of every variant's file."""
+        keys = ((image_id, *variant) for image_id in self._entries for variant in job.image.variants)
+        return xxhash.xxh3_128_hexdigest(repr(list(map(self.variant_digest, keys))).encode())
+
+
+class _Files:
+    """Pictures or maps, below the source's root."""
+
+    def __init__(self, source: Source, memo: Memo) -> None:
+        self._root = source.root
+        self._what = "picture" if source.is_model else "map"
+        self._memo = memo
+        self._seen: dict[str | None, str] = {}  # each file's digest, or why it has none, when first asked
+        self.why_absent = f"their {self._what}s are no longer in {self._root}"
+
+    def has(self, file: str | None) -> bool:
+        return file is not None and os.path.exists(f"{self._root}/{file}")
 
     def read(self, file: str | None) -> tuple[bytes, str]:
-        """The content and its digest. Raises Rejection."""
-        if self._boxes:
-            if file is None or file not in self._boxes.digests:
-                raise Rejection("missing_proposals", NOT_LISTED)
-            return self._boxes.content(file), self._seen[file]
         signed = self._signature(file)
         try:
             content = self._read(file)
@@ -64,8 +83,8 @@ class RpnInputs:
         self._memo.put(f"{file}", signed, digest)
         return content, digest
 
-    def file_digest(self, file: str | None) -> str:
-        """Or why it has none. The file is read only if its status is not one that the memo knows."""
+    def digest(self, file: str | None) -> str:
+        """The file is read only if its status is not one that the memo knows."""
         if file not in self._seen:
             with suppress(Rejection):
                 self._seen[file] = self._memo.get(
@@ -73,20 +92,12 @@ class RpnInputs:
                 )
         return self._seen[file]
 
-    def variant_digest(self, key: tuple[str, bool, int]) -> str:
-        return self.file_digest(self.file(*key))
-
-    def digest(self, job: Job) -> str:
-        """Of every variant's file."""
-        keys = ((image_id, *variant) for image_id in self._entries for variant in job.image.variants)
-        return xxhash.xxh3_128_hexdigest(repr(list(map(self.variant_digest, keys))).encode())
-
     def _signature(self, file: str | None) -> str | None:
-        return None if file is None else signature([f"{self.source.root}/{file}"])
+        return None if file is None else signature([f"{self._root}/{file}"])
 
     def _read(self, file: str | None) -> bytes:
-        what = "picture" if self.source.is_model else "map"
-        path = f"{self.source.root}/{file}"
+        what = self._what
+        path = f"{self._root}/{file}"
         if file is None:
             raise Rejection(f"missing_{what}", f"the image has no {what}")
         try:

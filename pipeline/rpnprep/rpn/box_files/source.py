@@ -16,6 +16,7 @@ from rpnprep.rpn.placing import place
 from rpnprep.rpn.source import Answer, Request, ScoredBoxes
 from rpnprep.support.arrays import Array
 
+NOT_LISTED = "the proposal file does not list the image"
 FEW_STRAYS = 4  # in one image, these are clipped even if they are most of its boxes
 
 
@@ -24,6 +25,7 @@ class BoxFile:
     """An image's input is its own part of the file: float32 rows of x1, y1, x2, y2 and score, best first.
 
     The driver's can read any image's, and stays with the driver. A worker is sent a `share`.
+    It is its own `InputStore`.
     """
 
     name: str
@@ -37,6 +39,21 @@ class BoxFile:
 
     def input_file(self, entry: Entry, flipped: bool = False, short_side: int = 0) -> str:
         return f"{self.file}#{entry.image_id}"
+
+    def has(self, file: str | None) -> bool:
+        return file in self.digests
+
+    @property
+    def why_absent(self) -> str:
+        return f"their boxes are no longer in {self.root / self.file}"
+
+    def read(self, file: str | None) -> tuple[bytes, str]:
+        if file is None or file not in self.digests:
+            raise Rejection("missing_proposals", NOT_LISTED)
+        return self.content(file), self.digests[file]
+
+    def digest(self, file: str | None) -> str:
+        return self.digests.get(file or "", NOT_LISTED)
 
     def share(self, entries: Iterable[Entry]) -> Self:
         """With only these images, whose boxes it then holds."""
