@@ -137,3 +137,10 @@ def test_voc_trainval(shared, tmp_path):
     assert (report["images"], report["overall"]["objects"]) == (5011, 12608)
     assert report["findings"][0]["kind"] == "poor_fit"
     assert "too small" in report["findings"][0]["advice"]
+
+
+def test_accepted_rejections_are_not_named(tmp_path):
+    found = findings(
+        tmp_path, FITTING, "<broken", thing(box=(9, 1, 1, 9)), settings={"data.accept": ["malformed"]}
+    )
+    assert found["rejections"].startswith("1 rejection left images or their proposals out (inverted_box).")

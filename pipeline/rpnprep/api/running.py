@@ -85,7 +85,7 @@ def _summary(plan: Plan, outcome: Outcome, started: float) -> RunResult:
         classes_from=plan.dataset.classes.source,
         class_changes=plan.class_changes,
         recall=recall,
-        advice=advice_on_recall(plan.resolved.job, recall.get("0.5", 1)),
+        advice=" ".join(advice_on_recall(plan.resolved.job, recall.get("0.5", 1))),
         problems=problems,
         stage_seconds=dict(outcome.seconds),
         seconds=time.perf_counter() - started,

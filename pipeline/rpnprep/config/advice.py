@@ -10,10 +10,10 @@ READING = ("data.", "image.exif")  # the settings that say how the data is read
 OPTIONS = {"data.root": "--data", "data.split": "--split"}
 
 
-def advice_on_recall(job: Job, recall: float) -> str:
-    """Empty if `recall`, at IoU 0.5, is good enough."""
+def advice_on_recall(job: Job, recall: float) -> tuple[str, ...]:
+    """What is wrong, and the remedy. Empty if `recall`, at IoU 0.5, is good enough."""
     if recall >= POOR_RECALL:
-        return ""
+        return ()
     settings, usual = job.dotted(), Job().dotted()
     words = []
     for key, value in settings.items():
@@ -22,7 +22,6 @@ def advice_on_recall(job: Job, recall: float) -> str:
             words += [OPTIONS[key], text] if key in OPTIONS else ["--set", f"{key}={text}"]
     command = shlex.join(["rpnprep", "fit", job.data.format, *words, "--to", "rpn.onnx"])
     return (
-        f"Recall is poor: the proposals miss {1 - recall:.0%} of the objects at IoU 0.5. "
-        "To train an RPN on this data, "
-        f"run `{command}`, and then pass --rpn rpn.onnx"
+        f"Recall is poor: the proposals miss {1 - recall:.0%} of the objects at IoU 0.5.",
+        f"To train an RPN on this data, run `{command}`, and then pass --rpn rpn.onnx",
     )

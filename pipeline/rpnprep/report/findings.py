@@ -29,7 +29,7 @@ class Finding(NamedTuple):
 
 def make_findings(statistics: Statistics, figures: Figures) -> list[Finding]:
     checks = (
-        *(_rejections, _no_anchors, _poor_recall, _poor_fit, _missed),
+        *(_rejections, _no_objects, _no_anchors, _poor_recall, _poor_fit, _missed),
         *(_unmatched, _weak_classes, _idle_shapes, _off_scale),
     )
     return [finding for check in checks for finding in check(statistics, figures)][:MOST_FINDINGS]
@@ -37,10 +37,13 @@ def make_findings(statistics: Statistics, figures: Figures) -> list[Finding]:
 
 def _rejections(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
     if unaccepted := count_unaccepted(figures.problems):
-        kinds = ", ".join(group.kind for group in figures.problems if group.action == "rejection")
+        kinds = ", ".join(group.kind for group in figures.problems if group.unaccepted)
         count = counted(unaccepted, "rejection")
         fact = f"{count} left images or their proposals out ({kinds})."
         yield Finding("rejections", fact, "`rpnprep check` lists each file and its cause.")
+
+
+def _no_objects(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
     if figures.images and not figures.overall:
         advice = "Check `data.split`, and that the annotation files are where the format expects them."
         yield Finding("no_objects", "No image has an object to train on.", advice)
@@ -97,8 +100,8 @@ def _poor_fit(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
 
 def _poor_recall(statistics: Statistics, figures: Figures) -> Iterator[Finding]:
     if figures.proposals and (advice := advice_on_recall(statistics.job, figures.proposals.recall[-1][0])):
-        fact, _, remedy = advice.partition(". ")
-        yield Finding("poor_recall", f"{fact}.", f"{remedy}.")
+        fact, remedy = advice
+        yield Finding("poor_recall", fact, f"{remedy}.")
 
 
 def _missed(statistics: Statistics, figures: Figures) -> Iterator[Finding]:

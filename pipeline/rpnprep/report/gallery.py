@@ -55,7 +55,7 @@ def _worst(
             Layer("fine", boxes[judged & ~bad], BLUE, 2),
             Layer("failed", boxes[bad], RED, 2, labels[bad][:4].tolist()),
         ]
-        (photo, why_blank) = backdrop(record, LONGEST_SIDE)
+        photo, why_blank = backdrop(record, LONGEST_SIDE)
         jpeg = io.BytesIO()
         draw_layers(photo, record, layers, statistics.job.boxes.inclusive).save(
             jpeg, "JPEG", quality=80, subsampling=0

@@ -98,11 +98,10 @@ class Statistics:
     def _add_shapes(self, images: dict[str, Any], anchors: dict[str, Any]) -> None:
         grids = make_grids(self._rules, np.array([images["resized_height"], images["resized_width"]], int).T)
         planes = grids.planes
-        (index, offsets) = anchors["fg_index"]
+        index, offsets = anchors["fg_index"]
         self.shape_laid += (planes["rows"] * planes["cols"]).sum(axis=0)
-        self.shape_usable += ((planes["row1"] - planes["row0"]) * (planes["col1"] - planes["col0"])).sum(
-            axis=0
-        )
+        usable = (planes["row1"] - planes["row0"]) * (planes["col1"] - planes["col0"])
+        self.shape_usable += usable.sum(axis=0)
 
         starts = planes["first"][:, grids.levels[:-1]][owners(offsets)]  # (F, L)
         level = (index[:, None] >= starts).sum(axis=1) - 1
@@ -111,8 +110,8 @@ class Statistics:
 
     def _add_recall(self, images: dict[str, Any], proposals: dict[str, Any]) -> Array:
         """Returns the shard's `found_iou`. Difficult objects are not sought, in any preset."""
-        (boxes, offsets) = join_columns(images, BOX, "gt_")
-        (kept, kept_offsets) = join_columns(proposals, BOX)
+        boxes, offsets = join_columns(images, BOX, "gt_")
+        kept, kept_offsets = join_columns(proposals, BOX)
         row_of = {image_id: row for row, image_id in enumerate(images["image_id"])}
         rows = [row_of[image_id] for image_id in proposals["image_id"]]  # a rejected variant has no proposals
         present = np.isin(owners(offsets), rows)

@@ -26,9 +26,7 @@ MOST = 0.75  # a reading holds if this share of the long rows allows it, so that
 
 class LongRows(NamedTuple):
     reading: Reading | None = None  # None if the rows allow neither
-    length: int = (
-        0  # of a box's row, give or take one, where only the rows themselves say that they are boxes
-    )
+    length: int = 0  # of a box's row, give or take one, if only the rows say that they are boxes
 
 
 def decide(root: Path, files: Iterable[str], memo: Memo) -> tuple[LongRows, str]:

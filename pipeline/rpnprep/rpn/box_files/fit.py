@@ -162,9 +162,8 @@ def _read(reading: Reading, samples: Sequence[Sample], job: Job) -> tuple[list[A
         scaled = [boxes * np.tile(sides / shape(sides) / factor, 2) for boxes, sides in every]
         return scaled, f"of the picture {frame.format(factor)}"
     pairs = zip(every, samples, strict=True)
-    return [in_original_pixels(boxes, frame, each.size, job.image) for (boxes, _), each in pairs], SETTABLE[
-        frame
-    ]
+    scaled = [in_original_pixels(boxes, frame, each.size, job.image) for (boxes, _), each in pairs]
+    return scaled, SETTABLE[frame]
 
 
 def _try(reading: Reading, samples: Sequence[Sample], job: Job) -> Trial:
@@ -173,11 +172,11 @@ def _try(reading: Reading, samples: Sequence[Sample], job: Job) -> Trial:
     strays = [count_strays(boxes, sample.size) for boxes, sample in pairs]
     boxes, sample = pairs[np.argmax(strays)]
     joined = np.concatenate(every)
+    example = f"those of {sample.image_id} {reach(boxes, sample.size)}"
     faults = {
         "end before they start": _mean(are_inverted(joined)),
         "are within two pixels of the corner": float(joined.max() <= 2),
-        f"do not lie in their image: those of {sample.image_id} {reach(boxes, sample.size)}": sum(strays)
-        / len(joined),
+        f"do not lie in their image: {example}": sum(strays) / len(joined),
     }
 
     rules = ops.rules("torchvision")  # for widths of x2 - x1

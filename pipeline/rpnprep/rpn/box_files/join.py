@@ -107,7 +107,8 @@ def _by_position(count: int, dataset: Dataset) -> dict[str, Key]:
     """In the order of the split's file, or else of the ids, with numbers in them compared as numbers."""
     if len(dataset.splits) > 1:
         raise BadFile("it lists images by position, which several splits do not have; run each split apart")
-    order = dataset.listed_ids() or sorted((entry.image_id for entry in dataset.entries), key=_naturally)
+    ids = (entry.image_id for entry in dataset.entries)
+    order = dataset.listed_ids() or [*sorted(ids, key=_naturally)]
     if count != len(order):
         raise BadFile(
             f"it lists {count:,} images by position, but the split {dataset.splits[0]} has {len(order):,}; "

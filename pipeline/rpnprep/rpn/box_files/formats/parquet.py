@@ -34,13 +34,13 @@ BOX_COLUMNS: dict[tuple[str, ...], Corners] = {
 BOX_ROWS, IMAGE_ROWS = 1 << 17, 64  # in a batch
 
 
-def parts(path: Path) -> list[Path]:
+def _parts(path: Path) -> list[Path]:
     """As Arrow and Spark do, this skips names that start with a dot or an underscore."""
     return sorted(path.glob("[!._]*.parquet")) if path.is_dir() else [path]
 
 
 def read(path: Path, job: Job) -> Iterator[Batch]:
-    for part in parts(path):
+    for part in _parts(path):
         try:
             with pq.ParquetFile(
                 part, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
