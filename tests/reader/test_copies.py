@@ -13,13 +13,15 @@ import numpy as np
 import pytest
 
 import rpnprep
-from rpnprep.errors import OutputError, UsageError
+from rpnprep.errors import OutputError, Rejection, UsageError
+from rpnprep.rpn.folder import MapsFolder
 from rpnprep.store.files import ShardFile
 from rpnprep.store.tables import VARIANT_TABLES
 from rpnprep.support import cache
 from tests.workspace import Workspace
 
 DAY = 86400
+TODAY, LAST_WEEK, LAST_MONTH = (digit * 32 for digit in "123")  # named as copies are
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +153,24 @@ def test_a_file_that_changed_under_a_reader_is_not_copied_as_the_old_one(made, o
     assert shuffled(made.out) == expected
 
 
+def test_a_file_that_gained_a_row_under_a_reader_gives_no_other_variants(space, copies, monkeypatch):
+    """A picture that the model raised on is tried again, and the new file has the old one's fingerprint."""
+    first, usual = (space.maps / "0000.npz").read_bytes(), MapsFolder._maps
+
+    def failing(source, request):
+        return Rejection("model_error", "once") if request.content == first else usual(source, request)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(MapsFolder, "_maps", failing)
+        space.run()
+    monkeypatch.setattr("rpnprep.reader.rows.OPEN_FILES", 1)
+    reader = rpnprep.open(space.out)
+    assert reader[2].row("proposals")["image_id"] == "0010"
+    assert space.run().rpn_rows == 1
+    with pytest.raises(OutputError, match=r"proposals/shard-00000\.parquet has changed since"):
+        reader[2].row("proposals")
+
+
 def test_a_damaged_file_is_refused_however_often_it_is_read(out, copies):
     file = out / "anchor_targets/shard-00000.parquet"
     content = bytearray(file.read_bytes())
@@ -191,16 +211,34 @@ def aged(path, days):
     os.utime(path, (time.time() - days * DAY,) * 2)
 
 
-@pytest.mark.parametrize(("gigabytes", "kept"), [("1", {"today", "last-week"}), ("0.001", {"today"})])
+@pytest.mark.parametrize(("gigabytes", "kept"), [("1", {TODAY, LAST_WEEK}), ("0.001", {TODAY})])
 def test_what_has_gone_unread_is_removed(out, copies, monkeypatch, gigabytes, kept):
     monkeypatch.setenv("RPNPREP_READER_GB", gigabytes)
-    (copies / "unfinished/part").mkdir(parents=True)
-    ages = {"today": 0, "last-week": 7, "last-month": 30, "unfinished": 1}
+    (copies / ".rpnprep-unfinished/part").mkdir(parents=True)
+    ages = {TODAY: 0, LAST_WEEK: 7, LAST_MONTH: 30, ".rpnprep-unfinished": 1}
     for name, days in ages.items():
         (copies / name).touch()
         aged(copies / name, days)
     shuffled(out)
     assert ages.keys() & set(os.listdir(copies)) == kept
+
+
+def test_what_else_lies_in_their_folder_is_left_alone(out, copies):
+    (copies / "photos/2019").mkdir(parents=True)
+    (copies / "table.csv").touch()
+    for name in "photos", "table.csv":
+        aged(copies / name, 30)
+    shuffled(out)
+    assert (copies / "photos/2019").exists() and (copies / "table.csv").exists()
+
+
+def test_each_user_has_copies_that_no_other_can_read(out, copies, monkeypatch):
+    shuffled(out)
+    own = set(copies.iterdir())
+    assert {file.stat().st_mode & 0o777 for file in own} == {0o600}
+    monkeypatch.setattr(os, "getuid", lambda: 54321)
+    shuffled(out)
+    assert len(set(copies.iterdir()) - own) == len(own)
 
 
 def test_reading_a_copy_keeps_it(out, copies):
@@ -229,3 +267,16 @@ def test_copies_go_to_a_local_disk(tmp_path, monkeypatch, home, temporary, chose
     monkeypatch.setattr(cache, "user_cache_dir", lambda _: tmp_path / "home/cache")
     monkeypatch.setattr(cache, "temporary_cache", lambda: tmp_path / "tmp/cache")
     assert cache.local_cache_dir() == (chosen and tmp_path / chosen / "cache")
+
+
+def test_no_copies_go_to_a_temporary_cache_that_no_later_process_would_find(tmp_path, monkeypatch):
+    monkeypatch.delenv("RPNPREP_CACHE", raising=False)
+    (tmp_path / "mounts").write_text(f"a / ext4 rw 0 0\nb {tmp_path}/home nfs4 rw 0 0\n")
+    monkeypatch.setattr(cache, "_MOUNTS", tmp_path / "mounts")
+    monkeypatch.setattr(cache, "user_cache_dir", lambda _: tmp_path / "home/cache")
+    monkeypatch.setattr(cache, "temporary_cache", cache.temporary_cache.__wrapped__)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    usual = tmp_path / f"rpnprep-{os.getuid()}"
+    assert cache.local_cache_dir() == usual
+    usual.chmod(0o777)
+    assert cache.local_cache_dir() is None

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from rpnprep.errors import UsageError
-from rpnprep.support.atomic import replacing
+from rpnprep.reader.row_copy import NAME
+from rpnprep.support.atomic import SCRATCH_PREFIX, replacing
 from rpnprep.support.cache import local_cache_dir
 
 MOST_GB = 32  # unless RPNPREP_READER_GB says otherwise; and never more than half of the free space
@@ -64,15 +65,17 @@ class CopySpace:
         os.makedirs(self.folder, exist_ok=True)
         found = []
         for entry in os.scandir(self.folder):
-            with suppress(FileNotFoundError):
-                status = entry.stat()
-                found.append((time.time() - status.st_mtime, status.st_size, entry.is_dir(), entry.path))
+            unfinished = entry.name.startswith(SCRATCH_PREFIX)
+            if unfinished or NAME.fullmatch(entry.name):  # RPNPREP_CACHE may be a folder with other things
+                with suppress(FileNotFoundError):
+                    status = entry.stat()
+                    found.append((time.time() - status.st_mtime, status.st_size, unfinished, entry.path))
         used = sum(size for _, size, _, _ in found)
         spare = min(self._most, (shutil.disk_usage(self.folder).free + used) / 2) - used
         for age, size, unfinished, path in sorted(found, reverse=True):
             if age > (IN_USE_SECONDS if unfinished or spare < SURVEY_BYTES else STALE_SECONDS):
                 with suppress(OSError):
-                    shutil.rmtree(path) if unfinished else os.unlink(path)  # a killed process leaves a folder
+                    shutil.rmtree(path) if unfinished else os.unlink(path)
                     spare += size
         if spare <= 0:
             raise OSError(f"{self.folder} has its share of the disk")

@@ -15,7 +15,7 @@ from rpnprep.datasets.problems import Problem
 from rpnprep.errors import UsageError
 from rpnprep.ops import Rules
 from rpnprep.reader.record import Context, Record
-from rpnprep.reader.rows import Row, Rows
+from rpnprep.reader.rows import Row, Rows, key_of
 from rpnprep.stages.graph import uses_rpn
 from rpnprep.stages.seeds import pick_variant
 from rpnprep.store.files import problems_file, read_problems
@@ -47,7 +47,6 @@ class Reader:
         self.manifest = manifest
         self._label = place.label
         self._shards = manifest.shards
-        self._problem_files = {name for name in manifest.files if name.startswith("problems/")}
         self._starts = [0, *accumulate(shard.rows for shard in manifest.shards)]
         self._rows = Rows(place, manifest)
         data = self.job.data.model_copy(update={"root": os.fspath(data_root)} if data_root else {})
@@ -95,7 +94,7 @@ class Reader:
         numbers = (
             shard.number
             for shard in self._shards
-            if problems_file(stage, shard.number) in self._problem_files
+            if problems_file(stage, shard.number) in self.manifest.files
         )
         return [problem for number in numbers for problem in read_problems(self.location, stage, number)]
 
@@ -121,10 +120,9 @@ class Reader:
         image = self._rows.row("images", shard, number)
 
         def load(stage: str) -> Row | None:
-            key = image["image_id"], image["flipped"], image["short_side"]
-            # Only proposals, and what follows from them, can lack a variant.
-            found = self._rows.find(stage, shard, key) if uses_rpn(stage) else number
-            return None if found is None else self._rows.row(stage, shard, found)
+            if uses_rpn(stage):  # only proposals, and what follows from them, can lack a variant
+                return self._rows.keyed(stage, shard, key_of(image))
+            return self._rows.row(stage, shard, number)
 
         return Record(self._context, image, load, epoch)
 

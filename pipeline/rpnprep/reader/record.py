@@ -100,7 +100,7 @@ class Record:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled record carries its own rows, not the whole reader."""
-        rows = {stage: self._load(stage) for stage in self._context.tables}
+        rows = {stage: self._stored(stage) for stage in self._context.tables}
         return Record, (self._context, self._image, rows.get, self.epoch)
 
     @property
@@ -130,7 +130,7 @@ class Record:
 
     @property
     def has_proposals(self) -> bool:
-        return "proposals" in self._context.tables and self._load("proposals") is not None
+        return "proposals" in self._context.tables and self._stored("proposals") is not None
 
     def image(self) -> Array:
         """(resized_height, resized_width, 3) uint8 RGB, flipped to match, and not padded."""
@@ -267,10 +267,14 @@ class Record:
             )
         if stage not in self._context.tables:
             raise LookupError(f"this output has no {stage}, because it was made without an RPN")
-        row = self._rows[stage] = self._rows.get(stage) or self._load(stage)
-        if row is None:
+        if (row := self._stored(stage)) is None:
             raise LookupError(f"{self!r} has no {stage}; the problems table says why")
         return row
+
+    def _stored(self, stage: str) -> Row | None:
+        if stage not in self._rows:
+            self._rows[stage] = self._load(stage)
+        return self._rows[stage]
 
     def _seeds(self, epoch: int | None, purpose: Purpose) -> Array:
         epoch = self.epoch if epoch is None else operator.index(epoch)

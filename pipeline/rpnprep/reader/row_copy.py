@@ -5,6 +5,7 @@ offsets and then entries: first the rows' keys, then each row. An entry is a che
 """
 
 import os
+import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,19 +21,21 @@ from rpnprep.store.files import Receipt
 from rpnprep.support.arrays import Array
 
 LAYOUT = 1  # in each copy's name, and raised with any change to what a copy holds
+NAME = re.compile("[0-9a-f]{32}")  # as `copy_name` gives them
 KEYS = -1  # the entry before row 0
 TOUCH_SECONDS = 600  # a copy's modification time says when it was last read, to within this
 _WORD = 8  # bytes in an offset or a checksum
 
 
 def copy_name(receipt: Receipt) -> str:
-    """Named after the file's bytes, so a copy is never stale, wherever its output moves."""
-    return xxhash.xxh3_128_hexdigest(repr((LAYOUT, *receipt)).encode())
+    """Named after the file's bytes, so a copy is never stale, wherever its output moves; and after its user."""
+    return xxhash.xxh3_128_hexdigest(repr((LAYOUT, os.getuid(), *receipt)).encode())
 
 
 def write_copy(path: Path, keys: bytes, rows: Iterable[dict[str, Any]], count: int) -> int:
     """Write the `count` rows, and give the copy's size."""
     encoder = msgspec.msgpack.Encoder(enc_hook=_pack_array)
+    path.touch(0o600)  # the output may be private, and the cache not
     with path.open("wb", buffering=1 << 20) as file:
         offsets = [file.seek(_WORD * (count + 2))]
         for number, value in enumerate(chain([keys], rows), KEYS):

@@ -8,6 +8,7 @@ import os
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -108,6 +109,17 @@ class Rows:
             start = self._keys.get(name, lambda: self._load_keys(name)).find(_digest(key))
         return None if start < 0 else start // _DIGEST
 
+    def keyed(self, stage: str, shard: int, key: VariantKey) -> Row | None:
+        """The row with this key, in a table that need not have one for every variant."""
+        if (number := self.find(stage, shard, key)) is None:
+            return None
+        # A file that was made again from the same inputs has more rows if its model now raised less often.
+        with suppress(IndexError):
+            row = self.row(stage, shard, number)
+            if key_of(row) == key:
+                return row
+        raise self._changed(files.table_file(stage, shard))
+
     def _own_lock(self) -> threading.RLock:
         if self._process != os.getpid():
             self._start_caches()
@@ -142,9 +154,7 @@ class Rows:
         elif name not in self._unlike_receipt:
             try:
                 self._space.add(self._copy_name(name), lambda path: self._write_copy(name, path))
-            except (
-                Damaged
-            ):  # or made again since the output was opened; its pages are checked as they are read
+            except Damaged:  # or made again; either way, its pages are checked as they are read
                 self._unlike_receipt.add(name)
 
     def _write_copy(self, name: str, path: Path) -> int:
@@ -161,7 +171,14 @@ class Rows:
                 return file
         except FileNotFoundError:
             pass
-        raise OutputError(f"{self._location.label} is mixed: {name} has changed since the output was opened")
+        raise self._changed(name)
+
+    def _changed(self, name: str) -> OutputError:
+        return OutputError(f"{self._location.label} is mixed: {name} has changed since the output was opened")
+
+
+def key_of(row: Row) -> VariantKey:
+    return row["image_id"], row["flipped"], row["short_side"]
 
 
 def _row_of(columns: dict[str, Any], place: int) -> Row:

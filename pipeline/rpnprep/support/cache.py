@@ -14,6 +14,7 @@ _NOT_LOCAL_DISKS = re.compile(
     r"tmpfs|ramfs|nfs.*|cifs|smb.*|9p|afs|ceph|lustre|gpfs|beegfs|panfs|wekafs|fuse\..*"
 )
 _MOUNTS = Path("/proc/self/mounts")
+_SINGLE_USE = "rpnprep-once-"  # starts the name of a cache that no later process finds, to use or to prune
 
 
 def cache_dir() -> Path:
@@ -30,7 +31,9 @@ def local_cache_dir() -> Path | None:
         return cache_dir()
     with suppress(OSError):
         for find in cache_dir, temporary_cache:
-            if _is_writable(folder := find()) and not _NOT_LOCAL_DISKS.fullmatch(_file_system(folder)):
+            folder = find()
+            is_local = not _NOT_LOCAL_DISKS.fullmatch(_file_system(folder))
+            if is_local and _is_writable(folder) and not folder.name.startswith(_SINGLE_USE):
                 return folder
     return None
 
@@ -71,4 +74,4 @@ def temporary_cache() -> Path:
         status = folder.lstat()
         if status.st_uid == os.getuid() and not status.st_mode & 0o077:
             return folder
-    return Path(tempfile.mkdtemp(prefix="rpnprep-"))
+    return Path(tempfile.mkdtemp(prefix=_SINGLE_USE))
