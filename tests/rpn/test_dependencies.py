@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -184,3 +185,18 @@ def test_ray_workers_do_not_run_stale_bytecode(monkeypatch):
     Path("plain.py").write_text(NETWORK.format(loading="", gain=2))
     rerun("plain:net", "../expected")
     assert results("../out") == results("../expected")
+
+
+@pytest.mark.parametrize("place", ["/dev/shm", "ml-packages"])
+def test_a_project_is_watched_in_a_folder_that_only_looks_like_the_systems(place, tmp_path, monkeypatch):
+    os.mkdir("ml-packages")
+    if not os.access(place, os.W_OK):
+        pytest.skip(f"this machine has no {place}")
+    with tempfile.TemporaryDirectory(dir=place) as folder, monkeypatch.context() as patch:
+        patch.chdir(folder)
+        Path("model.py").write_text(NETWORK.format(loading="G = json.load(open('w.json'))", gain="G"))
+        for gain in "1", "2":
+            Path("w.json").write_text(gain)
+            result = run(tmp_path / "data", tmp_path / "out", LOGITS | {"rpn.source": "model:net"})
+            assert result.rpn_rows == 6
+        running._unload()

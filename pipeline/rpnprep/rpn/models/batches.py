@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from rpnprep.errors import Rejection, RpnprepError
 from rpnprep.ops.maps import check_maps
 from rpnprep.rpn.models.model import Model, Network, Outputs
+from rpnprep.rpn.models.watching import INSTALLED, OURS
 from rpnprep.rpn.proposal_layer import Maps
 from rpnprep.rpn.source import Request
 from rpnprep.support.arrays import Array
@@ -25,7 +25,6 @@ BATCH_PIXELS = 4_000_000  # for a network whose maps do not depend on the batch:
 # The frameworks have no common types for these.
 NO_MEMORY = re.compile(r"(?i)out of memory|\boom\b|alloc")
 DEVICE_FAULT = re.compile(r"(?i)cuda|cudnn|cublas")
-PACKAGE = str(Path(__file__).parents[2])
 
 log = logging.getLogger(__name__)
 
@@ -163,6 +162,6 @@ class Runner:
 def described(error: BaseException) -> str:
     """With the last line that ran outside the installed packages, which is likely the user's own."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [each for each in frames if "-packages" not in each.filename and PACKAGE not in each.filename]
+    own = [each for each in frames if not (INSTALLED.match(each.filename) or each.filename.startswith(OURS))]
     place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {error}{place}"

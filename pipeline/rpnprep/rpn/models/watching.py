@@ -5,6 +5,7 @@ that the model's code only names counts too.
 """
 
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Collection, Iterator
@@ -21,7 +22,8 @@ FILE, FOLDER, VARIABLE = "file:", "folder:", "variable:"  # how a dependency's n
 FRAMEWORKS = {"torch", "torchvision", "numpy", "cupy", "jax", "tensorflow", "onnxruntime", "rpnprep"}
 OURS = f"{Path(__file__).parents[2]}/"
 PYTHON = tuple({f"{sysconfig.get_path(name)}/" for name in ("stdlib", "platstdlib")})
-SYSTEM = tuple(f"/{name}/" for name in ("proc", "sys", "dev", "etc", "lib", "usr/lib", "usr/share"))
+SYSTEM = re.compile(r"/(proc|sys|dev(?!/shm/)|etc|lib|usr/lib|usr/share)/")  # /dev/shm holds users' files
+INSTALLED = re.compile(r".*/(?:site|dist)-packages/(?:__pycache__/)?([^/.]*)")
 KERNEL_CACHES = {"__pycache__", ".cupy", ".nv", ".triton"}
 # These differ between the workers of one run.
 MACHINE_VARIABLES = ("CUDA_", "NVIDIA_", "OMP_", "RAY_", "SLURM_", "HOME", "TMPDIR")
@@ -173,13 +175,13 @@ def forget_modules(dependencies: Collection[str]) -> None:
 def _is_library(path: str) -> bool:
     """Whether this file belongs to Python, the system or an installed package."""
     cached = not KERNEL_CACHES.isdisjoint(path.split("/"))
-    return cached or path.startswith((OURS, *PYTHON, *SYSTEM)) or bool(_installed_in(path))
+    return cached or path.startswith((OURS, *PYTHON)) or bool(SYSTEM.match(path) or _installed_in(path))
 
 
 def _installed_in(path: str) -> str:
     """The top-level package of a file that pip installed; else empty."""
-    _, installed, inner = path.rpartition("-packages/")
-    return inner.removeprefix("__pycache__/").partition("/")[0].partition(".")[0] if installed else ""
+    match = INSTALLED.match(path)
+    return match[1] if match else ""
 
 
 def _callers(frame: FrameType | None) -> Iterator[str]:
