@@ -4,6 +4,8 @@ import os
 import shutil
 import sys
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from rpnprep.api.request import JobRequest
 from rpnprep.errors import RpnprepError, UsageError
 from rpnprep.kernels import cuda
 from rpnprep.rpn.models import python_callable, running
+from rpnprep.rpn.models.frameworks import torchvision
 from tests.rpn.modelling import LOGITS, choose, noise_data
 from tests.running import command, results, run, table, tables
 
@@ -329,3 +332,19 @@ def test_ray_workers_find_a_module_in_the_current_folder(data):
     assert done.returncode == 0 and "on Ray" in done.stdout, done.stderr
     run(data, "here", using("maps"))
     assert tables("on-ray") == tables("here")
+
+
+@pytest.mark.parametrize("fault", ["cannot be written", "was cut short"])
+def test_a_torchvision_models_settings_need_no_sound_cache(tmp_path, monkeypatch, fault):
+    reading = SimpleNamespace(job_settings=lambda model, train: {"image.short_sides": (800,)})
+    monkeypatch.setattr(torchvision, "settings_module", lambda name: reading)
+    monkeypatch.setattr(torchvision, "_builder", lambda architecture: dict)
+    monkeypatch.setenv("RPNPREP_CACHE", str(tmp_path))
+    read = partial(torchvision.TorchvisionModel.settings_of, "torchvision:some_rcnn")
+    if fault == "cannot be written":
+        (tmp_path / "models").write_text("a file")
+    else:
+        read()
+        (kept,) = (tmp_path / "models").iterdir()
+        kept.write_text("")
+    assert read() == {"image.short_sides": [800]}

@@ -1,6 +1,7 @@
 """`torchvision:NAME`: the backbone and RPN head of one of torchvision's Faster R-CNNs."""
 
 import json
+from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -37,12 +38,13 @@ class TorchvisionModel(FrameworkModel):
         """Kept in the cache, so that a run with nothing to do need not import torch."""
         architecture = cls.architecture_of(name, None)
         kept = cache_dir() / "models" / f"{__version__} {' '.join(_installed())} {architecture}.json"
-        if not kept.exists():
-            reading = settings_module(name)
-            settings = reading.job_settings(_builder(architecture)(weights_backbone=None), train=False)
-            with replacing(kept) as unfinished:
-                unfinished.write_text(json.dumps(settings))
-        return json.loads(kept.read_text())
+        with suppress(OSError, ValueError):
+            return json.loads(kept.read_text())
+        reading = settings_module(name)
+        text = json.dumps(reading.job_settings(_builder(architecture)(weights_backbone=None), train=False))
+        with suppress(OSError), replacing(kept) as unfinished:
+            unfinished.write_text(text)
+        return json.loads(text)
 
     @property
     def resizing(self) -> dict[str, Any]:
