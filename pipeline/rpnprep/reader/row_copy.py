@@ -28,7 +28,7 @@ _WORD = 8  # bytes in an offset or a checksum
 
 
 def copy_name(receipt: Receipt) -> str:
-    """Named after the file's bytes, so a copy is never stale, wherever its output moves; and after its user."""
+    """After the user and the file's bytes, so a copy is never stale, wherever its output moves."""
     return xxhash.xxh3_128_hexdigest(repr((LAYOUT, os.getuid(), *receipt)).encode())
 
 
