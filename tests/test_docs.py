@@ -102,7 +102,7 @@ def test_the_commands_of_models(checkout, monkeypatch):
     """Random weights stand in for the user's, and for torchvision's published ones."""
     import torch
 
-    from tests.rpn.test_models_torch import publish_random_weights
+    from tests.rpn.test_models_torchvision import publish_random_weights
 
     (module,), names = blocks(CHECKOUT / "docs/models.md", "python"), {}
     Path("my_rpn.py").write_text(module)
