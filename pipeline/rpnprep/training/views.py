@@ -11,12 +11,13 @@ from typing import IO, NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from rpnprep.config.rpn import IMAGENET_MEAN, IMAGENET_STD
 from rpnprep.datasets import AnnotatedImage
 from rpnprep.datasets.filesystem import read_bytes
-from rpnprep.datasets.pictures import load_picture
+from rpnprep.datasets.pictures import decode_picture
 from rpnprep.errors import Rejection
 from rpnprep.geometry.pictures import normalise
 from rpnprep.ops.ground_truth import CROWD, DONTCARE
@@ -60,18 +61,22 @@ class Views:
 
     def add(self, root: Path, image: AnnotatedImage, count: int) -> None:
         """`count` views, spread over the scales. A picture that cannot be read is passed over."""
+        scales = np.exp(np.interp(np.arange(count) + self._rng.random(count), (0, count), np.log(SCALES)))
+        flips = (np.arange(count) + self._rng.integers(2)) % 2 == 1
+        stretches = np.exp(self._rng.uniform(-STRETCH, STRETCH, count))
+        sizes = [
+            input_size((image.height * stretch, image.width), self._pixels * scale**2)
+            for scale, stretch in zip(scales, stretches, strict=True)
+        ]
         try:
             content = read_bytes(root / str(image.file), MAX_RPN_INPUT_BYTES)
-            scales = np.interp(np.arange(count) + self._rng.random(count), (0, count), np.log(SCALES))
-            flips = (np.arange(count) + self._rng.integers(2)) % 2 == 1
-            self.of_image.append(
-                [
-                    self._view(content, image, np.exp(scale), bool(flip))
-                    for scale, flip in zip(scales, flips, strict=True)
-                ]
-            )
+            picture = decode_picture(content, image.orientation, False, enough=max(map(max, sizes)))
         except (FileNotFoundError, PermissionError, Rejection) as error:
             log.warning("passing over image %s: %s", image.image_id, error)
+            return
+        self.of_image.append(
+            [self._view(picture, image, size, flip) for size, flip in zip(sizes, flips.tolist(), strict=True)]
+        )
 
     def batches(self, epoch: int) -> Iterator[list[View]]:
         """One view of each image, in shuffled batches of one size."""
@@ -104,16 +109,18 @@ class Views:
             for level, shape in zip(levels, shapes, strict=True)
         ]
 
-    def _view(self, content: bytes, image: AnnotatedImage, scale: float, flipped: bool) -> View:
-        stretched = image.height * np.exp(self._rng.uniform(-STRETCH, STRETCH)), image.width
-        height, width = size = input_size(stretched, self._pixels * scale**2)
-        picture = np.empty((3, height, width), np.float32)
+    def _view(
+        self, picture: Image.Image, image: AnnotatedImage, size: tuple[int, int], flipped: bool
+    ) -> View:
+        height, width = size
+        resized = picture.resize((width, height), Image.Resampling.BILINEAR)
+        fed = np.empty((3, height, width), np.float32)
         normalise(
-            load_picture(content, image.orientation, flipped, size), IMAGENET_MEAN, IMAGENET_STD, picture
+            np.asarray(ImageOps.mirror(resized) if flipped else resized), IMAGENET_MEAN, IMAGENET_STD, fed
         )
         with torch.no_grad():
             levels = self._backbone(
-                torch.from_numpy(picture)[None].to(self._device, memory_format=torch.channels_last)
+                torch.from_numpy(fed)[None].to(self._device, memory_format=torch.channels_last)
             )
         start = self._file.tell()
         self._file.write(
