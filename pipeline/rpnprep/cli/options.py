@@ -30,7 +30,8 @@ Rpn = Annotated[
     str | None,
     Option(
         metavar="SOURCE",
-        help="builtin, none, a folder of maps, FILE.onnx, torchvision:NAME or module:callable.",
+        help="builtin, none, a folder of maps, FILE.onnx, torchvision:NAME, detectron2:CONFIG, mmdet:CONFIG "
+        "or module:callable.",
     ),
 ]
 Proposals = Annotated[

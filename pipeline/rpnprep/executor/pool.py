@@ -163,14 +163,14 @@ class Pool:
                 raise RpnprepError(f"Ray's workers end as they start: {cause}")
         else:
             self._losses[task.number, member.on_gpu] += 1
-            discards = self._losses[task.number, member.on_gpu]
-            if member.on_gpu and self._assignment.may_leave_gpu and discards > 1:
+            losses = self._losses[task.number, member.on_gpu]
+            if member.on_gpu and self._assignment.may_leave_gpu and losses > 1:
                 self._put_back(member)
                 self._leave_gpu(member, f"its workers keep ending: {cause}")
                 return
-            if discards > RETRIES:
+            if losses > RETRIES:
                 self._finish(
-                    Result.empty(task.number, Failure(f"its worker was lost {discards} times: {cause}"))
+                    Result.empty(task.number, Failure(f"its worker was lost {losses} times: {cause}"))
                 )
             self._put_back(member)
         self._dismiss(member)
