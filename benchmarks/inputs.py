@@ -91,7 +91,7 @@ class Inputs:
             for n in range(images):
                 original = n % len(batch.outputs)
                 shutil.copy(
-                    self.voc / batch.variants.records[original].annotation, root / f"Annotations/{n:07d}.xml"
+                    self.voc / batch.variants.images[original].annotation, root / f"Annotations/{n:07d}.xml"
                 )
                 for suffix, step in (".npz", 1), (".flipped.npz", -1):
                     if n == original:

@@ -44,7 +44,7 @@ def _from_the_default_rpn(inputs: Inputs) -> tuple[str, Batch]:
     variants = variants_of(job, [entry for entry in dataset.entries if entry.picture][-16:])
     network = source.prepare("cpu")
     outputs = []
-    for image in variants.records:
+    for image in variants.images:
         content = (dataset.root / image.file).read_bytes()
         request = make_request(
             content, image.orientation, False, (image.height, image.width), 800, Rules(job)

@@ -1,4 +1,4 @@
-"""Read a record's boxes as the preset's framework would, still in original pixels."""
+"""Read an annotation's boxes as the preset's framework would, still in original pixels."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A batch of records, expanded to one row for each flip and scale."""
+"""A batch of annotated images, expanded to one row for each flip and scale."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -27,8 +27,8 @@ VariantKey = tuple[str, bool, int]  # image_id, flipped, short_side
 class Variants:
     """N image variants. Sizes are (height, width); `ground_truth` is in resized pixels."""
 
-    records: Sequence[AnnotatedImage]
-    record: Array  # (N,) index into `records`
+    images: Sequence[AnnotatedImage]
+    image: Array  # (N,) index into `images`
     flipped: Array  # (N,) bool
     short_side: Array  # (N,) int32
     size: Array  # (N, 2) int32, original
@@ -36,19 +36,24 @@ class Variants:
     scale: Array  # (N,) float64, unrounded
     ground_truth: GroundTruth
     classes: Array  # (G,) int32
-    source: Array  # (G,) each object's place among all the boxes of `records`
+    source: Array  # (G,) each object's place among all the boxes of `images`
 
     def __len__(self) -> int:
-        return len(self.record)
+        return len(self.image)
+
+    @property
+    def row_images(self) -> list[AnnotatedImage]:
+        """Each row's image."""
+        return [self.images[index] for index in self.image.tolist()]
 
     @property
     def keys(self) -> list[VariantKey]:
-        image_ids = [self.records[index].image_id for index in self.record.tolist()]
+        image_ids = [each.image_id for each in self.row_images]
         return list(zip(image_ids, self.flipped.tolist(), self.short_side.tolist(), strict=True))
 
     def take(self, rows: Array) -> Self:
         ground_truth, gt = take_images(self.ground_truth, rows)
-        per_row = ("record", "flipped", "short_side", "size", "resized", "scale")
+        per_row = ("image", "flipped", "short_side", "size", "resized", "scale")
         return replace(
             self,
             ground_truth=ground_truth,
@@ -61,26 +66,26 @@ class Variants:
         self, row: int, stage: str, kind: str, action: Action, detail: str, file: str | None = None
     ) -> Problem:
         """A problem that affects one variant, by default blamed on its annotation."""
-        record = self.records[self.record[row]]
+        image = self.images[self.image[row]]
         variant = (bool(self.flipped[row]), int(self.short_side[row]))
-        return Problem(record.image_id, file or record.annotation, stage, kind, action, detail, *variant)
+        return Problem(image.image_id, file or image.annotation, stage, kind, action, detail, *variant)
 
 
-def make_variants(records: Sequence[AnnotatedImage], job: Job) -> tuple[Variants, list[Problem]]:
+def make_variants(images: Sequence[AnnotatedImage], job: Job) -> tuple[Variants, list[Problem]]:
     """Every variant that the job asks for, image by image, less those that cannot be made."""
     flips, sides = zip(*job.image.variants, strict=True)
-    record = np.repeat(np.arange(len(records)), len(flips))
-    flipped, short_side = np.tile(flips, len(records)), np.tile(np.array(sides, np.int32), len(records))
-    size = np.array([(each.height, each.width) for each in records], np.int32).reshape(-1, 2)[record]
+    image = np.repeat(np.arange(len(images)), len(flips))
+    flipped, short_side = np.tile(flips, len(images)), np.tile(np.array(sides, np.int32), len(images))
+    size = np.array([(each.height, each.width) for each in images], np.int32).reshape(-1, 2)[image]
     resized, scale = resize(size, short_side, job.image)
 
-    listed = ragged.offsets_of([len(each.boxes) for each in records])
-    source, offsets = ragged.take(listed, record)
+    listed = ragged.offsets_of([len(each.boxes) for each in images])
+    source, offsets = ragged.take(listed, image)
     row = ragged.owners(offsets)
-    original = np.array(list(chain.from_iterable(each.unclipped or each.boxes for each in records)), float)
+    original = np.array(list(chain.from_iterable(each.unclipped or each.boxes for each in images)), float)
     original = original.reshape(-1, 4)[source]
-    classes = np.fromiter(chain.from_iterable(each.classes for each in records), np.int32)[source]
-    kinds = np.fromiter(chain.from_iterable(each.kinds for each in records), np.int32)[source]
+    classes = np.fromiter(chain.from_iterable(each.classes for each in images), np.int32)[source]
+    kinds = np.fromiter(chain.from_iterable(each.kinds for each in images), np.int32)[source]
     offset = int(job.boxes.inclusive)
     boxes = framework_boxes(original, size[row], job)
     boxes = place_boxes(boxes, size[row], resized[row], scale[row], flipped[row], job.image, offset)
@@ -92,13 +97,13 @@ def make_variants(records: Sequence[AnnotatedImage], job: Job) -> tuple[Variants
     empty = np.unique(source[(is_object | is_dontcare) & (flat | slight)])
     ground_truth, gt = select_ground_truth(boxes, kinds, offsets, job.boxes, usable=~np.isin(source, empty))
     variants = Variants(
-        records, record, flipped, short_side, size, resized, scale, ground_truth, classes[gt], source[gt]
+        images, image, flipped, short_side, size, resized, scale, ground_truth, classes[gt], source[gt]
     )
 
     problems = []
-    for box, image in zip(empty, ragged.owners(listed)[empty], strict=True):
-        detail = f"dropped object {box - listed[image] + 1}, which is too thin as this preset reads it"
-        where = records[image].image_id, records[image].annotation
+    for box, owner in zip(empty, ragged.owners(listed)[empty], strict=True):
+        detail = f"dropped object {box - listed[owner] + 1}, which is too thin as this preset reads it"
+        where = images[owner].image_id, images[owner].annotation
         problems.append(Problem(*where, "images", "empty_box", "repair", detail))
     variants, rejections = _usable(variants, job)
     return variants, problems + rejections
@@ -116,10 +121,10 @@ def _usable(variants: Variants, job: Job) -> tuple[Variants, list[Problem]]:
             cause = f"has {anchors[row]:,} anchors; the limit is {MAX_ANCHORS:,}"
         else:
             kind, cause = "too_thin", "has no pixels"
-        record = variants.records[variants.record[row]]
+        image = variants.images[variants.image[row]]
         detail = f"resized to {width} x {height}, it {cause}"
-        problem = Problem(record.image_id, record.annotation, "images", kind, "rejection", detail)
-        problems[variants.record[row]] = problem
+        problem = Problem(image.image_id, image.annotation, "images", kind, "rejection", detail)
+        problems[variants.image[row]] = problem
     if problems:
-        variants = variants.take(np.flatnonzero(~np.isin(variants.record, list(problems))))
+        variants = variants.take(np.flatnonzero(~np.isin(variants.image, list(problems))))
     return variants, list(problems.values())

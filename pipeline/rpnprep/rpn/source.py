@@ -28,7 +28,7 @@ class Request(NamedTuple):
     """One image variant whose proposals are wanted."""
 
     content: bytes  # of the file that `Source.input_file` named
-    orientation: int  # see Record.orientation
+    orientation: int  # see AnnotatedImage.orientation
     flipped: bool
     size: tuple[int, int]  # the original height and width
     resized: tuple[int, int]

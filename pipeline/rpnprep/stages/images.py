@@ -11,19 +11,19 @@ from rpnprep.support.ragged import offsets_of
 
 
 def images_table(variants: Variants, job: Job) -> pa.Table:
-    records = [variants.records[index] for index in variants.record.tolist()]
+    images = variants.row_images
     objects = variants.ground_truth
     padded = pad(variants.resized, job.image)
     cells = grid_sizes(padded, Rules(job))
     levels = offsets_of([len(job.anchors.strides)] * len(variants))
-    every_origin = [origin for record in variants.records for origin in record.origins]
+    every_origin = [origin for image in variants.images for origin in image.origins]
     origins = [every_origin[place] for place in variants.source.tolist()]
     columns = {
         **key_columns(variants.keys),
-        "file": [record.file for record in records],
-        "orientation": [record.orientation for record in records],
-        "picture_width": [record.picture_size and record.picture_size[0] for record in records],
-        "picture_height": [record.picture_size and record.picture_size[1] for record in records],
+        "file": [image.file for image in images],
+        "orientation": [image.orientation for image in images],
+        "picture_width": [image.picture_size and image.picture_size[0] for image in images],
+        "picture_height": [image.picture_size and image.picture_size[1] for image in images],
         "scale": variants.scale,
         **split_columns(BOX, objects.boxes, objects.offsets, "gt_"),
         "gt_class": ListColumn(variants.classes, objects.offsets),

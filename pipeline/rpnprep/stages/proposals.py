@@ -35,7 +35,7 @@ def proposal_rows(
             tuple(variants.resized[row].tolist()),
             tuple(canvases[row]),
         )
-        orientation = variants.records[variants.record[row]].orientation
+        orientation = variants.images[variants.image[row]].orientation
         try:
             content, digests[row] = read(files[row])
             requests[row] = Request(

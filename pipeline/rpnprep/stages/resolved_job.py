@@ -33,7 +33,7 @@ class ResolvedJob(NamedTuple):
         """Of the images that can be used, and every note, repair and rejection."""
         checker = AnnotationChecker(self.job, self.classes)
         outcomes = [checker.check(each) for each in inputs]
-        variants, problems = make_variants([record for record, _ in outcomes if record], self.job)
+        variants, problems = make_variants([image for image, _ in outcomes if image], self.job)
         return variants, [problem for _, found in outcomes for problem in found] + problems
 
     def devices(self, with_rpn: bool) -> dict[str, str]:

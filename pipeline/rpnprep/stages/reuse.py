@@ -74,9 +74,8 @@ class StoredProposals:
 
 
 def settings_digests(variants: Variants, job: Job, source: Source) -> list[str]:
-    records = (variants.records[index] for index in variants.record.tolist())
     # Rows that a model made before deep pictures were stretched have the plain number, and do not serve.
-    orientations = [each.orientation + 8 * (each.is_deep and source.is_model) for each in records]
+    orientations = [each.orientation + 8 * (each.is_deep and source.is_model) for each in variants.row_images]
     return digests_for(job, source, orientations, variants.flipped, variants.resized, variants.scale)
 
 

@@ -174,7 +174,7 @@ class _Shard:
         """Where a model runs once for each picture, a picture's variants stay together."""
         model = self._resolved.model
         once = model and model.model.settings.passes == "picture"
-        starts = np.unique(variants.record, return_index=True)[1] if once else np.arange(len(variants))
+        starts = np.unique(variants.image, return_index=True)[1] if once else np.arange(len(variants))
         if model and self._resolved.device == "cpu" and self._job.rpn.batch_size == 1:
             passes = model.model.passes_at_once
         else:

@@ -67,7 +67,7 @@ def fit(job: Job, dataset: Dataset, recipe: Recipe, path: Path, on_progress: OnP
     resolved = ResolvedJob(job, dataset.root, dataset.classes.names, None, "cpu")
     entries = shuffled(dataset.entries, job.seed)[:MOST_IMAGES]
     variants, problems = resolved.variants(read_image_files(dataset.root, entry) for entry in entries)
-    images = [image for image in variants.records if image.file]
+    images = [image for image in variants.images if image.file]
     with_objects = [image.image_id for image in images if ORDINARY in image.kinds]
     if len(with_objects) < LEAST_IMAGES:
         raise UsageError(

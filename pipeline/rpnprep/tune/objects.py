@@ -66,7 +66,7 @@ def read_objects(
 
     row = ragged.owners(variants.ground_truth.offsets)
     targets = TuningObjects(
-        np.array(places, int)[variants.record[row]], variants.resized[row], variants.ground_truth.boxes
+        np.array(places, int)[variants.image[row]], variants.resized[row], variants.ground_truth.boxes
     )
     masked = variants.ground_truth.difficult & (job.boxes.difficult == "ignore")
     problems = [problem for _, found in outcomes for problem in found] + problems
