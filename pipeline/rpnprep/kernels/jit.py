@@ -107,6 +107,7 @@ def _on_stack(context: Any, kind: Any, shape: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = cgutils.alloca_once(builder, context.get_data_type(kind.dtype), like.size)
+        data.align = 64  # so that no vector straddles two cache lines
         shape, strides = ([cgutils.intp_t(n) for n in each] for each in (like.shape, like.strides))
         array = context.make_array(result)(context, builder)
         context.populate_array(

@@ -116,5 +116,6 @@ def image_seed(seed: int | None) -> Array:
 def with_batch_index(boxes: Array) -> Array:
     """(R, 5) rows of 0, x1, y1, x2, y2."""
     rows = np.zeros((len(boxes), 5), np.float32)
-    rows[:, 1:] = boxes
+    # As one item a row: NumPy is five times slower at copying short rows.
+    rows[:, 1:].view("V16")[:] = np.ascontiguousarray(boxes, np.float32).view("V16")
     return rows

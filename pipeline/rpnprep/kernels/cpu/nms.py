@@ -32,7 +32,7 @@ from rpnprep.kernels.jit import as_int, inline, kernel, on_stack, unsigned
 from rpnprep.support.arrays import Array, Real
 
 BOXES_PER_STRIP = 4096
-CHUNK = 128  # candidates, a whole number of vectors
+CHUNK = 256  # candidates, a whole number of vectors
 CHUNK_COORDINATES, CHUNK_WORDS = 4 * CHUNK, WORDS * CHUNK
 INT64 = np.dtype(np.int64)
 
@@ -115,8 +115,11 @@ def _test_against_kept(
         )
         suppressed[n] = 0
         undecided[n] = n
-    for n in range(len(rows)):
-        blocks[n] = index.last[unsigned(blocks[n] + groups[rows[n]] * strips)]
+    if len(index.last) == 2:  # one chain
+        blocks[:] = index.last[0]
+    else:
+        for n in range(len(rows)):
+            blocks[n] = index.last[unsigned(blocks[n] + groups[rows[n]] * strips)]
     count = len(rows)
     while count:
         _test_against_blocks(undecided[:count], rule, index, chunk)
@@ -203,8 +206,8 @@ def _suppress(
             row = survivors[place]
             put_box(columns, marks, place, load(boxes, row), groups[unsigned(row)], row)
         admitted = compare_all(columns, marks, count, *rule, keep[kept:])
-        if kept + admitted == len(keep):
-            return len(keep)
+        if kept + admitted == len(keep) or start + CHUNK >= len(order):
+            return kept + admitted
         for row in keep[kept : kept + admitted]:
             insert(index, groups[unsigned(row)] * strips, load(boxes, row), binning, *rule)
         kept += admitted
