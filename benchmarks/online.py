@@ -21,11 +21,12 @@ def run(inputs: Inputs) -> Iterator[Row]:
             inputs, f"one level, batch of {size}", ONE_LEVEL, 128, size, 60 if size > 2 else None
         )
         yield time_anchor_targets(inputs, f"FPN, batch of {size}", FPN, 16, size, 200)
-    yield time_anchor_targets(inputs, "FPN, batch of 2, dense", FPN, 16, 2, None, dense=True)
+    yield time_anchor_targets(inputs, "one level, batch of 16, by image", ONE_LEVEL, 128, 16, None, "sampled")
+    yield time_anchor_targets(inputs, "FPN, batch of 2, dense", FPN, 16, 2, None, "dense")
     job, variants = inputs.variants({}, 128)
     rules = ops.Rules(job)
     batches = padded_batches(variants, rules, 16)
-    (time,) = race([lambda: [_anchor_targets(each, rules).sampled() for each in batches]], len(variants))
+    (time,) = race([lambda: [_anchor_targets(each, rules).flat() for each in batches]], len(variants))
     yield Row("anchor targets, the default preset, batch of 16", time)
 
     batch = inputs.batch(FPN, 8)
@@ -54,7 +55,7 @@ def time_anchor_targets(
     images: int,
     size: int,
     target: int | None,
-    dense: bool = False,
+    form: str = "flat",
     device: str = "cpu",
     race: Race = race,
 ) -> Row:
@@ -71,16 +72,16 @@ def time_anchor_targets(
             assert torch.equal(labels.float(), their_labels)
             torch.testing.assert_close(sparse.fg_deltas, deltas, rtol=0, atol=1e-5)
             assert sample.labels.bincount(minlength=2).tolist() == [bg.sum(), fg.sum()]
+        assert torch.equal(ours.flat().index, torch.cat([sample.index for sample in ours.sampled()]))
 
     def with_ops() -> None:
         for batch in batches:
-            targets = _anchor_targets(batch, rules)
-            targets.dense() if dense else targets.sampled()
+            getattr(_anchor_targets(batch, rules), form)()
 
     def with_torchvision() -> None:
         for batch in batches:
             for boxes in batch.boxes:
-                peer.anchor_targets(batch.anchors, boxes, dense)
+                peer.anchor_targets(batch.anchors, boxes, form == "dense")
 
     time, their_time = race([with_ops, with_torchvision], len(variants))
     return Row(f"anchor targets, {name}", time, "torchvision", their_time, target)

@@ -59,6 +59,7 @@ class Batch:
         groups = convert(np.arange(len(kept[0])) % 3)
         return [
             [anchors.labels(), anchors.matched(), anchors.sparse(), anchors.sampled(), anchors.dense()],
+            anchors.flat(),
             [kept, kept_scores, ops.nms(kept[0], kept_scores[0], 0.2, groups, 20)],
             [rois.labels(), rois.matched(), rois.sampled(), rois.dense(5)],
             [ops.overlaps(kept[0], boxes[0], self.rules), ops.encode(kept[0][:2], kept[0][2:4], self.rules)],
@@ -80,7 +81,7 @@ def test_anchor_targets(preset, settings):
     masks = {"difficult": batch.difficult, "dontcare": batch.dontcare}
     targets = ops.anchor_targets(batch.boxes, batch.sizes, batch.rules, canvas=batch.canvas, **masks)
     anchors = ops.anchors(batch.canvas, batch.rules)
-    dense = targets.dense()
+    dense, flat = targets.dense(), targets.flat()
     assert (targets.labels() == 1).any()
     for image, size in enumerate(batch.sizes):
         rows, truth = batch.used(image)
@@ -104,6 +105,7 @@ def test_anchor_targets(preset, settings):
         assert len(sample.index) == min(256, min(len(fg), 128) + (labels == 0).sum())
         assert_array_equal(np.flatnonzero(dense.labels[image] >= 0), sample.index)
         assert_array_equal(dense.deltas[image, sample.index], sample.deltas)
+        assert_equal([column[flat.image == image] for column in flat[1:]], list(sample))
         assert_array_equal(dense.deltas[image, fg], sparse.fg_deltas)
 
 
@@ -206,7 +208,13 @@ def test_arguments_are_never_changed_and_results_are_the_callers_own():
     rois = ops.roi_targets(batch.dontcare, batch.boxes, batch.classes, batch.rules)
 
     def results():
-        anchors = targets.labels(), targets.sparse(), targets.sampled(), ops.anchors((32, 32), batch.rules)
+        anchors = (
+            targets.labels(),
+            targets.sparse(),
+            targets.sampled(),
+            targets.flat(),
+            ops.anchors((32, 32), batch.rules),
+        )
         return arrays_of([batch.everything(), anchors, rois.labels(), rois.sampled(), rois.dense(5)])
 
     expected = copy.deepcopy(results())

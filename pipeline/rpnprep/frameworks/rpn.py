@@ -81,24 +81,26 @@ def sample_anchors(
 ) -> RpnSample:
     """From an image's stored row where that is exact, and else from its boxes."""
     cells = [level.shape[-2:] for level in logits]
-    samples: dict[int, Any] = {}
+    device = logits[0].device
+    parts, others = [], []
     for number, own in enumerate(stored):
         if own is not None and own.serves(boxes[number], sizes[number], rules, canvas, cells):
             sample = own.record.anchor_sample(torch_seed(), canvas=canvas)
-            samples[number] = [torch.from_numpy(column).to(logits[0].device) for column in sample]
-    if others := [number for number in range(len(boxes)) if number not in samples]:
-        targets = ops.anchor_targets(
+            columns = np.full(len(sample.index), number), *sample
+            parts.append([torch.from_numpy(column).to(device) for column in columns])
+        else:
+            others.append(number)
+    if others:
+        flat = ops.anchor_targets(
             [boxes[n] for n in others],
             [sizes[n] for n in others],
             rules,
             canvas=canvas,
             feature_sizes=cells,
             seed=torch_seed(),
-        )
-        samples |= zip(others, targets.sampled(), strict=True)
-    in_order = [samples[number] for number in range(len(boxes))]
-    index, labels, wanted, _ = map(torch.cat, zip(*in_order, strict=True))
-    image = torch.cat([torch.full_like(sample[0], number) for number, sample in enumerate(in_order)]).long()
+        ).flat()
+        parts.append([flat.image.new_tensor(others)[flat.image], *flat[1:]])
+    image, index, labels, wanted, _ = map(torch.cat, zip(*parts, strict=True))
     return RpnSample(image, index.long(), labels, wanted, *_at_anchors(logits, deltas, image, index.long()))
 
 

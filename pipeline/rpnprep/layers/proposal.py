@@ -28,10 +28,8 @@ def proposal_layer(
 
     Returns (N, 5) float32 rows of 0, x1, y1, x2, y2; with `return_scores`, those and the (N,) scores.
     """
-    mode = (
-        cfg_key.decode() if isinstance(cfg_key, bytes) else str(cfg_key)
-    ).lower()  # TensorFlow passes bytes
-    given = {"anchors.strides": feat_stride, "anchors.scales": anchor_scales, "proposals.mode": mode}
+    mode = cfg_key.decode() if isinstance(cfg_key, bytes) else str(cfg_key)  # TensorFlow passes bytes
+    given = {"anchors.strides": feat_stride, "anchors.scales": anchor_scales, "proposals.mode": mode.lower()}
     rules = KEYWORDS.rules(settings, given)
     size, scale = image_info(im_info)
     cells = feature_size(rpn_cls_prob, "rpn_cls_prob", rules)

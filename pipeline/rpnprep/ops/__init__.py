@@ -18,6 +18,7 @@ arrays, which the rest of the package calls directly.
 from rpnprep.ops.anchor_targets import (
     AnchorTargets,
     DenseAnchorTargets,
+    FlatAnchorSample,
     SampledAnchors,
     SparseAnchorLabels,
     anchor_targets,
@@ -33,6 +34,7 @@ __all__ = [
     "AnchorTargets",
     "DenseAnchorTargets",
     "DenseRoiTargets",
+    "FlatAnchorSample",
     "RoiTargets",
     "Rules",
     "SampledAnchors",

@@ -73,6 +73,16 @@ class SampledAnchors(NamedTuple):
     outside_weights: AnyArray  # (S,) float32
 
 
+class FlatAnchorSample(NamedTuple):
+    """The `SampledAnchors` of all images, end to end."""
+
+    image: AnyArray  # (S,) int64, ascending
+    index: AnyArray
+    labels: AnyArray
+    deltas: AnyArray
+    outside_weights: AnyArray
+
+
 class DenseAnchorTargets(NamedTuple):
     labels: AnyArray  # (N, K) int8: 1 foreground, 0 background, -1 not sampled
     deltas: AnyArray  # (N, K, 4) float32, like the weights; filled for all foreground, sampled or not
@@ -139,13 +149,13 @@ class AnchorTargets:
         labels = np.zeros(self._shape, np.int8)
         for image in np.flatnonzero(count_inside(self._grids) < self._grids.num_anchors).tolist():
             labels[image] = cpu_kernels().border_labels(self._grids, image)
-        labels.ravel()[self._flat(matches.ignore_index, matches.ignore_offsets)] = IGNORED
-        labels.ravel()[self._flat(matches.fg_index, matches.fg_offsets)] = FOREGROUND
+        labels.ravel()[self._positions(matches.ignore_index, matches.ignore_offsets)] = IGNORED
+        labels.ravel()[self._positions(matches.fg_index, matches.fg_offsets)] = FOREGROUND
         return self._kind.give(labels)
 
     def matched(self) -> AnyArray:
         """(N, K) int32: the row of `boxes` that each foreground anchor regresses to; else -1."""
-        foreground = self._flat(self._matches.fg_index, self._matches.fg_offsets)
+        foreground = self._positions(self._matches.fg_index, self._matches.fg_offsets)
         return self._kind.scatter(self._shape, -1, foreground, self._matches.fg_gt)
 
     def sparse(self) -> list[SparseAnchorLabels]:
@@ -157,25 +167,28 @@ class AnchorTargets:
         return list(map(SparseAnchorLabels, *columns, ignored))
 
     def sampled(self) -> list[SampledAnchors]:
-        """For each image, the sampled anchors alone. This is all that a loss needs, and the fastest form."""
-        sample = self._sample
-        deltas = cpu_kernels().sampled_deltas(self._matches, sample)
-        columns = sample.indices, sample.labels, deltas, outside_weights(sample, self._rules)
-        return list(
-            map(SampledAnchors, *(self._kind.give_each(values, sample.offsets) for values in columns))
-        )
+        """For each image, the sampled anchors alone. This is all that a loss needs."""
+        each = (self._kind.give_each(values, self._sample.offsets) for values in self._sampled_columns())
+        return list(map(SampledAnchors, *each))
+
+    def flat(self) -> FlatAnchorSample:
+        """The same sample, in one array a column for the whole batch. This is the fastest form."""
+        columns = owners(self._sample.offsets), *self._sampled_columns()
+        return FlatAnchorSample(*(self._kind.give(values.copy()) for values in columns))
 
     def dense(self) -> DenseAnchorTargets:
         """The same sample, with a value for every anchor."""
         matches = self._matches
         sample = self._sample
         scatter = self._kind.scatter
-        sampled = self._flat(sample.indices, sample.offsets)
+        sampled = self._positions(sample.indices, sample.offsets)
         inside = np.array(self._rules.settings.loss.anchor_inside, np.float32)
         per_delta = *self._shape, 4
         return DenseAnchorTargets(
             labels=scatter(self._shape, IGNORED, sampled, sample.labels),
-            deltas=scatter(per_delta, 0, self._flat(matches.fg_index, matches.fg_offsets), matches.fg_deltas),
+            deltas=scatter(
+                per_delta, 0, self._positions(matches.fg_index, matches.fg_offsets), matches.fg_deltas
+            ),
             inside_weights=scatter(per_delta, 0, sampled[sample.labels == FOREGROUND], inside),
             outside_weights=scatter(per_delta, 0, sampled, outside_weights(sample, self._rules)[:, None]),
         )
@@ -184,7 +197,12 @@ class AnchorTargets:
     def _sample(self) -> AnchorSample:
         return sample_anchors(self._grids, self._matches, self._seeds, self._rules)
 
-    def _flat(self, index: Array, offsets: Array) -> Array:
+    def _sampled_columns(self) -> tuple[Array, ...]:
+        sample = self._sample
+        deltas = cpu_kernels().sampled_deltas(self._matches, sample)
+        return sample.indices, sample.labels, deltas, outside_weights(sample, self._rules)
+
+    def _positions(self, index: Array, offsets: Array) -> Array:
         """Each image's anchor indices as positions in an (N, K) array."""
         return index if self._shape[0] == 1 else owners(offsets) * self._shape[1] + index
 

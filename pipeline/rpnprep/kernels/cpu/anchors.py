@@ -36,7 +36,7 @@ class Marks(NamedTuple):
     claimer: Array  # valid where CLAIMED
     cover: Array  # valid where COVERED: the share of the anchor in don't-care areas
     ties: Array  # the current object's best anchors; ~index for one that fails the border rule
-    columns: Array  # (2, columns), for the current object and plane: the width shared, and the anchor's
+    rows: Array  # (2, rows), for the current object and plane: the height shared, and the anchor's
 
 
 @inline
@@ -53,9 +53,8 @@ def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: Anch
         x, y = axes(load(base, shape), planes[shape], box, rule.offset, rule.border_after_matching)
         best_iou_bound = max(best_iou_bound, sure_iou(x, y))
     min_iou_to_visit = min(best_iou_bound, np.float64(rule.bg_threshold))
-    min_iou_to_record = min(
-        0.9999 * best_iou_bound, np.float64(rule.fg_threshold)
-    )  # below this: neither best nor strong
+    # Below this, an anchor is neither the best nor strong.
+    min_iou_to_record = min(0.9999 * best_iou_bound, np.float64(rule.fg_threshold))
 
     best = type(rule.offset)(0)
     ties = 0
@@ -65,31 +64,32 @@ def _visit(base: Array, planes: Array, box: Box, gt: int, mask: bool, rule: Anch
         cell = load(base, shape)
         x, y = axes(cell, plane, box, rule.offset, rule.border_after_matching)
         needed = needed_area(x, y, min_iou_to_visit)
-        top, bottom = window(y, needed / (x.max_overlap + x.slack))
-        if top >= bottom:
+        left, right = window(x, needed / (y.max_overlap + y.slack))
+        if left >= right:
             continue
-        # What depends only on the column is computed once, by the operations that `iou` would use.
-        widths, sides = marks.columns[0], marks.columns[1]
-        first, last = window(x, needed / (y.max_overlap + y.slack))
-        for col in range(first, last):
-            x1, _, x2, _ = anchor_at(cell, plane, 0, col)
-            widths[unsigned(col)] = max(length(max(x1, box[0]), min(x2, box[2]), rule.offset), ZERO)
-            sides[unsigned(col)] = length(x1, x2, rule.offset)
+        # What depends only on the row is computed once, by the operations that `iou` would use.
+        heights, sides = marks.rows[0], marks.rows[1]
+        top, bottom = window(y, needed / (x.max_overlap + x.slack))
         for row in range(top, bottom):
             _, y1, _, y2 = anchor_at(cell, plane, row, 0)
-            height, side = length(max(y1, box[1]), min(y2, box[3]), rule.offset), length(y1, y2, rule.offset)
-            if height <= ZERO:
+            heights[unsigned(row)] = max(length(max(y1, box[1]), min(y2, box[3]), rule.offset), ZERO)
+            sides[unsigned(row)] = length(y1, y2, rule.offset)
+        # Trimming the window's corners would cost more, in mispredicted loop exits, than it saves.
+        row0, down = as_int(plane.row0), as_int(plane.cols) * plane.per_cell
+        for col in range(left, right):
+            x1, _, x2, _ = anchor_at(cell, plane, 0, col)
+            width, side = length(max(x1, box[0]), min(x2, box[2]), rule.offset), length(x1, x2, rule.offset)
+            if width <= ZERO:
                 continue
-            left, right = window(x, needed / height)
-            inside_cols = unsigned(plane.col1 - plane.col0 if plane.row0 <= row < plane.row1 else 0)
-            for col in range(max(left, first), min(right, last)):
-                shared = widths[unsigned(col)] * height
-                overlap = shared / (sides[unsigned(col)] * side + own_area - shared)
-                index = index_at(plane, row, col)
-                inside = unsigned(col - plane.col0) < inside_cols
-                marks.near[unsigned(index >> 6)] |= as_int((overlap >= rule.bg_threshold) & inside) << (
-                    index & 63
-                )
+            inside_rows = unsigned(plane.row1 - row0 if plane.col0 <= col < plane.col1 else 0)
+            index = index_at(plane, top - 1, col)
+            for row in range(top, bottom):
+                index += down
+                shared = width * heights[unsigned(row)]
+                overlap = shared / (side * sides[unsigned(row)] + own_area - shared)
+                inside = unsigned(row - row0) < inside_rows
+                is_near = as_int((overlap >= rule.bg_threshold) & inside)
+                marks.near[unsigned(index >> 6)] |= is_near << (index & 63)
                 if overlap < min_iou_to_record:
                     continue
                 if overlap >= best:
@@ -252,10 +252,8 @@ def _working_arrays(anchors: int, real: Real) -> tuple[Marks, list[Array]]:
     near, touched = bit_set(anchors, 2)
     best_iou, cover = np.empty((2, anchors), real)
     best_gt, claimer, ties = np.empty((3, anchors), np.int32)
-    columns = np.empty((2, anchors), real)
-    marks = Marks(
-        near, touched, np.zeros(anchors, np.uint8), best_iou, best_gt, claimer, cover, ties, columns
-    )
+    rows = np.empty((2, anchors), real)
+    marks = Marks(near, touched, np.zeros(anchors, np.uint8), best_iou, best_gt, claimer, cover, ties, rows)
     room = anchors + SPARE_ROOM
     fg_index, fg_gt, ignore_index = np.empty((3, room), np.int32)
     return marks, [fg_index, fg_gt, np.empty(room, np.float32), np.empty(4 * room, np.float32), ignore_index]
