@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +11,9 @@ from typing import Any
 
 import rpnprep
 from benchmarks import shuffled
-from benchmarks.command import timed
+from benchmarks.command import measured
 from benchmarks.inputs import Inputs
 from benchmarks.one_epoch import peak_mb
-from benchmarks.scale import MEASURED
 from benchmarks.timing import Row
 
 
@@ -37,16 +35,14 @@ def run(inputs: Inputs, images: int = shuffled.MANY) -> Iterator[Row]:
 def _step(command: str, *arguments: Any) -> Row:
     peaks: dict[str, float] = {}
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(timed, [sys.executable, "-c", MEASURED, command, *arguments])
+        running = pool.submit(measured, command, *arguments)
         while not running.done():
             for driver in _children("self"):
                 _note_peaks_below(driver, peaks)
             time.sleep(0.5)
-    seconds, text = running.result()
+    seconds, peak = running.result()
     others = f", largest child {max(peaks.values()):.0f} MB" if peaks else ""
-    return Row(
-        f"{command}: {int(text.split()[-1]) / 1024:.0f} MB{others}; load {os.getloadavg()[0]:.1f}", seconds
-    )
+    return Row(f"{command}: {peak:.0f} MB{others}; load {os.getloadavg()[0]:.1f}", seconds)
 
 
 def _note_peaks_below(process: str, peaks: dict[str, float]) -> None:

@@ -21,6 +21,10 @@ from rpnprep.config import make_job
 
 RPNPREP = [sys.executable, "-m", "rpnprep"]
 
+MAIN = "from rpnprep.cli import main; main()"
+# A process reports its own peak: the one that the system gives its parent includes the parent's.
+PRINT_PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))\n"
+
 
 def timed(command: list[Any], **environment: str) -> tuple[float, str]:
     started = time.perf_counter()
@@ -28,6 +32,12 @@ def timed(command: list[Any], **environment: str) -> tuple[float, str]:
         list(map(str, command)), check=True, stdout=subprocess.PIPE, env=os.environ | environment
     )
     return time.perf_counter() - started, done.stdout.decode()
+
+
+def measured(*arguments: Any, program: str = MAIN, **environment: str) -> tuple[float, float]:
+    """Seconds and peak MB of a Python program, by default the command, without its children's memory."""
+    seconds, text = timed([sys.executable, "-c", PRINT_PEAK + program, *arguments], **environment)
+    return seconds, int(text.rpartition("VmHWM:")[2].split()[0]) / 1024
 
 
 def fresh(

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 import torchvision
 
-from benchmarks import gpu_jobs, online
+from benchmarks import gpu_jobs, gpu_staging, online, training
 from benchmarks.inputs import FPN, ONE_LEVEL, Batch, Inputs
 from benchmarks.timing import Row, Work, race
 from rpnprep import layers, ops
@@ -30,11 +30,13 @@ class Scale(NamedTuple):
     map_images: int = 30_000  # in a whole job
     builtin_images: int = 5_000
     model_images: int = 200
+    step: training.Step = training.Step("cuda", batch=8, rounds=5)
     rounds: int = 5
 
 
 def run(inputs: Inputs, scale: Scale) -> Iterator[Row]:
     yield from time_ops(inputs, scale)
+    yield from training.run(inputs, scale.step)
     yield from gpu_jobs.from_maps(inputs, scale.map_images, scale.peer_device)
     yield from gpu_jobs.from_builtin(inputs, scale.builtin_images, scale.peer_device)
     yield gpu_jobs.from_a_model(inputs, scale.model_images, scale.peer_device)
@@ -44,6 +46,7 @@ def time_ops(inputs: Inputs, scale: Scale) -> Iterator[Row]:
     where: dict[str, Any] = {"device": scale.peer_device, "race": partial(_race, scale=scale)}
     for name, settings in ("one level", ONE_LEVEL), ("FPN", FPN):
         images = _repeated(inputs.batch(settings, scale.images), scale.images)
+        yield gpu_staging.time_upload(name, images, where["race"])
         for size in scale.batch_sizes:
             work = f"{name}, batch of {size}"
             yield online.time_anchor_targets(inputs, work, settings, scale.images, size, 30, **where)

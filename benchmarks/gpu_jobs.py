@@ -54,4 +54,5 @@ def _row(source: str, images: int, time: float, cpu_time: float) -> Row:
         time,
         "--device cpu",
         cpu_time,
+        target=1,
     )

@@ -7,9 +7,6 @@ import contextlib
 import io
 import json
 import os
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import rpnprep
+from benchmarks.command import measured
 from benchmarks.timing import Row, race
 from rpnprep.reader.unflipped import Unflipped
 from rpnprep.report.coco_objects import object_finder
@@ -67,13 +65,8 @@ def generate(root: Path, images: int) -> None:
 
 
 def command(work: str, *arguments: object) -> Row:
-    """A process's own peak is reported, since one that is forked starts with its parent's."""
-    program = "import atexit; from rpnprep.cli import main; "
-    program += "atexit.register(lambda: print(open('/proc/self/status').read())); main()"
-    started = time.perf_counter()
-    text = subprocess.check_output([sys.executable, "-c", program, *map(str, arguments)], text=True)
-    peak = int(text.partition("VmHWM:")[2].split()[0]) / 1024
-    return Row(f"{work}, in {peak:.0f} MB", time.perf_counter() - started)
+    seconds, peak = measured(*arguments)
+    return Row(f"{work}, in {peak:.0f} MB", seconds)
 
 
 def imported(root: Path, name: str) -> Row:

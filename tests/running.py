@@ -10,6 +10,7 @@ import pandas as pd
 from rpnprep.api.request import JobRequest
 from rpnprep.api.running import run_job
 from rpnprep.config import make_job
+from rpnprep.config.job import given_settings
 from rpnprep.store.location import Location
 from rpnprep.store.manifest import Manifest
 from rpnprep.store.tables import TABLES
@@ -73,3 +74,7 @@ def rewritten(out, before):
 
 def stacked(row, *names):
     return np.stack([getattr(row, name) for name in names], axis=1)
+
+
+def load_job(name, overrides=None):
+    return make_job(given_settings(name, overrides))

@@ -115,6 +115,12 @@ def test_status_and_dry_run_say_what_is_stale_and_why(space, cli):
     assert not report["up_to_date"]
 
 
+def test_status_takes_the_option_that_its_refusal_names(space, cli):
+    space.run()
+    assert "--replace" in cli("status", space.out, "--rpn", "none")[1]
+    assert "so to be removed" in cli("status", space.out, "--rpn", "none", "--replace")[1]
+
+
 def test_check_reports_what_a_run_would_and_writes_nothing(space, cli):
     space.annotate(
         "0000", objects=[("cat", 0, 5, 20, 20, 0), ("cow", 1, 1, 32, 32, 0), ("cow", 1, 1, 110, 110, 1)]

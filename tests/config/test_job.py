@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from rpnprep.config import load_job, make_job
+from rpnprep.config import make_job
 from rpnprep.config.job import parse_assignment
 from rpnprep.errors import UsageError
 from rpnprep.presets import preset_names
 from rpnprep.store.contract import generated_files
+from tests.running import load_job
 
 CHECKOUT = Path(__file__).parents[2]
 

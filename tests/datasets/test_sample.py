@@ -1,10 +1,10 @@
 import pytest
 
-from rpnprep.config import load_job
 from rpnprep.datasets.sample import draw_sample
 from rpnprep.errors import UsageError
 from rpnprep.ops.ground_truth import CROWD, DIFFICULT, DONTCARE, ORDINARY
 from tests.datasets.builders import read
+from tests.running import load_job
 
 
 @pytest.fixture(scope="module")

@@ -232,4 +232,6 @@ def test_files_that_we_did_not_write_are_never_removed(space, cli):
     assert all(path.exists() for path in theirs)
     assert not (space.out / "roi_targets").exists()
     assert list((space.out / "_rpnprep/unfinished").iterdir()) == []
-    assert cli("verify", space.out)[1].count("not part of the output") == 2
+    text = cli("verify", space.out)[1]
+    assert text.count("not part of the output") == 2
+    assert "next run" not in text  # it would leave them where they are

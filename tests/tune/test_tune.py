@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from rpnprep.config import load_job, make_job
+from rpnprep.config import make_job
 from rpnprep.datasets import open_dataset
 from rpnprep.errors import UsageError
 from rpnprep.presets import preset_names
@@ -12,7 +12,7 @@ from rpnprep.tune.kmeans import centered_ious, cluster_shapes
 from rpnprep.tune.objects import read_objects
 from tests.datasets.builders import thing, write, xml
 from tests.report.outputs import figures, invoke, write_crowds
-from tests.running import manifest, run, table
+from tests.running import load_job, manifest, run, table
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ NOTES_LISTED = 5
 
 
 def check(
-    job: options.JobName,
+    job: options.JobOrOutput,
     data: options.Data = None,
     split: options.Split = None,
     preset: options.Preset = None,

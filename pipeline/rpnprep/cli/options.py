@@ -8,9 +8,6 @@ from typer import Argument, Option
 from rpnprep.api.request import JobRequest
 from rpnprep.errors import UsageError
 
-JobName = Annotated[
-    str, Argument(metavar="JOB", help="A TOML job file, or a format: voc, coco, kitti, yolo.")
-]
 JobOrOutput = Annotated[
     str,
     Argument(
@@ -21,7 +18,9 @@ JobOrOutput = Annotated[
 OutputName = Annotated[str, Argument(metavar="OUT", help="An output's folder or URI.")]
 Data = Annotated[str | None, Option(metavar="DIR", help="The data set. Without it, a built-in sample.")]
 Split = Annotated[str | None, Option(metavar="NAME", help="A split, or several joined by +.")]
-Out = Annotated[str | None, Option(metavar="DIR_OR_URI", help="The output. Default: out/FORMAT-SPLIT.")]
+Out = Annotated[
+    str | None, Option(metavar="DIR_OR_URI", help="The output. Default: out/FORMAT-SPLIT[-PRESET].")
+]
 Preset = Annotated[
     str | None,
     Option(metavar="NAME", help="tffrcnn (default), py-faster-rcnn, torchvision, detectron2, mmdet."),
@@ -41,6 +40,7 @@ Proposals = Annotated[
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. Repeatable.")]
 ShortSide = Annotated[int | None, Option(metavar="N", help="Which scale. Default: the largest stored.")]
 DataRoot = Annotated[str | None, Option(metavar="DIR", help="The data set, if it has moved since the run.")]
+Replace = Annotated[bool, Option("--replace", help="Go ahead where a run would be refused.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, for scripts.")]
 
 MAX_CHOSEN = 10_000_000

@@ -28,7 +28,7 @@ def run(
     assignments: options.Set = None,
     shards: Annotated[str | None, Option(metavar="3,7-9", help="Redo these shards, and no others.")] = None,
     force: Annotated[bool, Option("--force", help="Redo every shard, stale or not.")] = False,
-    replace: Annotated[bool, Option("--replace", help="Go ahead where a run would be refused.")] = False,
+    replace: options.Replace = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what is stale and why; write nothing.")] = False,
     as_json: options.Json = False,
 ) -> None:

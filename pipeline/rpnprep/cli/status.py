@@ -16,6 +16,7 @@ def status(
     rpn: options.Rpn = None,
     proposals: options.Proposals = None,
     assignments: options.Set = None,
+    replace: options.Replace = False,
     as_json: options.Json = False,
 ) -> None:
     """Say which shards are stale, and why."""
@@ -24,7 +25,7 @@ def status(
     request = options.request(
         target, assignments, data=data, split=split, out=out, preset=preset, rpn=rpn, proposals=proposals
     )
-    show_status(job_status(request), as_json)
+    show_status(job_status(request, replace), as_json)
 
 
 def show_status(status: Status, as_json: bool) -> None:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def tune(
-    job: options.JobName,
+    job: options.JobOrOutput,
     data: options.Data = None,
     split: options.Split = None,
     preset: options.Preset = None,

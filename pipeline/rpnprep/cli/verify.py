@@ -16,7 +16,9 @@ def verify(out: options.OutputName, as_json: options.Json = False) -> None:
     elif result.faults:
         for fault in result.faults:
             say(fault.detail)
-        say(f"{counted(len(result.faults), 'fault')}. The next run replaces what is damaged or missing.")
+        mended = any(fault.kind != "foreign" for fault in result.faults)
+        advice = " The next run replaces what is damaged or missing." if mended else ""
+        say(f"{counted(len(result.faults), 'fault')}.{advice}")
     else:
         say(f"{result.output} is complete and sound")
     raise Exit(0 if result.sound else 1)

@@ -24,7 +24,7 @@ class Data(Section):
     split: str | None = None
     """A split, or several joined by `+`. Without it, the format's usual training split."""
     pictures: str | None = None
-    """The folder of the pictures, also from the root. Without it, they are looked for under the root."""
+    """The pictures' folder, relative to the root or the current folder. Without it, the root is searched."""
     classes: Annotated[tuple[str, ...], OneOrMany] | None = None
     """The class names, in order. Without them, they come from the data set."""
     origin: Annotated[int, Field(ge=0, le=1)] = 1

@@ -19,7 +19,7 @@ from rpnprep.support.limits import MAX_JOB_BYTES
 
 class Output(Section):
     dir: str | None = None
-    """A folder or an object-store URI. Without it, `out/FORMAT-SPLIT`."""
+    """A folder or an object-store URI. Without it, `out/FORMAT-SPLIT`, and then any other preset's name."""
     shard_size: Count = 256
     """The most images in a new shard. A shard that grows past twice this is split."""
 
@@ -49,11 +49,6 @@ class Job(Settings):
 
 def make_job(settings: Mapping[str, Any] | None = None) -> Job:
     return Job.from_keys(settings or {})
-
-
-def load_job(name: str, overrides: Mapping[str, Any] | None = None) -> Job:
-    """The job in the TOML file `name`, or the default job for the format of that name."""
-    return make_job(given_settings(name, overrides))
 
 
 def given_settings(name: str, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:

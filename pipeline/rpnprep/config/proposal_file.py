@@ -17,7 +17,8 @@ class ProposalFile(Section):
     corners: Corners | None = None
     """What a box's four numbers are: `xyxy`, `xywh`, `yxyx` or `cxcywh`. Without it, as the format says."""
     frame: Frame = "original"
-    """Boxes are in the picture's pixels, in those of the largest short side, or fractions of its sides."""
+    """Boxes are in the picture's own pixels (`original`), in those of the largest short side (`resized`),
+    or in `fractions` of its sides."""
     check: bool = True
     """Refuse boxes that the images and their objects show to be in another frame or corner order."""
     max_missing: Fraction = 0.1

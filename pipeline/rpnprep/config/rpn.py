@@ -33,7 +33,7 @@ class Rpn(MapLayout):
     passes: Literal["variant", "picture"] = "variant"
     """Your model runs on each variant, which is exact, or once on each picture, at the largest short side."""
     batch_size: Annotated[int, Field(gt=0, le=256)] = 1
-    """Pictures of one padded size that a model takes at once. More than 1 pays only on a GPU."""
+    """Pictures of one padded size that a model takes at once. More than 1 is meant for a GPU."""
     precision: Literal["float32", "tf32"] = "float32"
     """`tf32` lets a GPU round the inputs of a model's convolutions and matrix products to 10 bits."""
     folder: str | None = None

@@ -25,15 +25,17 @@ class ImageSettings(Section):
     exif: Literal["auto", "displayed", "raw"] = "auto"
     """The frame of a rotated photo's boxes. `auto` goes by the annotated sizes of the data set."""
     scale_rule: Literal["rounded_cap", "smaller_ratio", "two_steps"] = "rounded_cap"
-    """Cap if the rounded long side is over; take the smaller ratio; or scale, then shrink."""
+    """How `max_side` applies. `rounded_cap`: only if the scaled long side, rounded, is over it.
+    `smaller_ratio`: the smaller of the two scales counts. `two_steps`: scale, and then shrink."""
     rounding: Literal["half_even", "half_up", "floor"] = "half_even"
     """How a scaled side becomes whole pixels."""
     resample: Literal["float", "opencv", "antialiased"] = "float"
-    """Pictures are resized bilinearly: in floating point, in OpenCV's 8-bit arithmetic, or as Pillow does."""
+    """How pictures are resized, always bilinearly. `float`: in floating point. `opencv`: in OpenCV's 8-bit
+    arithmetic. `antialiased`: as Pillow does."""
     pad_to: Side = 1
     """The canvas is padded up to a multiple of this."""
     box_scale: Literal["uniform", "per_axis"] = "uniform"
-    """Boxes take the unrounded scale, or new size / old size on each axis."""
+    """Boxes are multiplied by the unrounded scale (`uniform`), or by new size / old size (`per_axis`)."""
     box_dtype: Dtype = "float64"
     """The precision in which boxes are scaled and flipped. They are stored as float32."""
     flip_first: bool = True
@@ -64,27 +66,30 @@ class BoxSettings(Section):
     inclusive: bool = True
     """Whether x2 and y2 are the last pixel inside, so that a width is x2 - x1 + 1."""
     voc: Literal["exact", "as_written", "minus_one"] = "exact"
-    """VOC boxes cover exactly their pixels, are taken as written, or are truncated and all less 1."""
+    """How VOC's corners are read. `exact`: a box covers exactly its pixels. `as_written`: unchanged.
+    `minus_one`: truncated, and then all less 1."""
     coco: Literal["exact", "float32", "truncated"] = "exact"
-    """COCO's x + width is exact or added in float32; or inclusive corners are truncated to whole pixels."""
+    """How COCO's x + width is found. `exact`: in float64. `float32`: in float32. `truncated`: as inclusive
+    corners, cut to whole pixels."""
     drop: Annotated[tuple[Flaw, ...], OneOrMany] = ()
     """Flawed objects to drop, as a repair: `inverted`, `outside`, COCO's `zero_area` and `bad_polygon`."""
     class_order: Literal["id", "file"] = "id"
-    """COCO categories are numbered in the order of their ids, or in that of the file."""
+    """COCO categories are numbered in the order of their ids (`id`), or as they are listed (`file`)."""
     placeholder_classes: Literal["drop", "keep"] = "drop"
-    """An unused background or parent category, or one named `dontcare`, takes no class number, or one."""
+    """Whether an unused background or parent category, or one named `dontcare`, takes a class number."""
     iou_dtype: Dtype = "float64"
     """The precision of the IoU that labels anchors and RoIs."""
     center: Literal["corner_plus_half", "midpoint"] = "corner_plus_half"
-    """A centre is x1 + width / 2, or (x1 + x2) / 2. They round differently."""
+    """A centre is x1 + width / 2 (`corner_plus_half`), or (x1 + x2) / 2 (`midpoint`). They round apart."""
     min_side: Annotated[float, Field(ge=0, le=1e5)] = 0
     """Objects with a side under this many original pixels are dropped, as those with no area are."""
     difficult: Literal["ignore", "drop", "keep"] = "ignore"
-    """Difficult objects mask the anchors and RoIs on them, are removed, or are ordinary objects."""
+    """A difficult object makes the anchors and RoIs on it ignored (`ignore`), is removed (`drop`), or is
+    an ordinary object (`keep`)."""
     crowd: Literal["ignore", "drop", "keep"] = "ignore"
-    """COCO crowds are don't-care areas, are removed, or are ordinary objects."""
+    """A COCO crowd is a don't-care area (`ignore`), is removed (`drop`), or is an object (`keep`)."""
     dontcare: Literal["ignore", "drop"] = "ignore"
-    """`DontCare` boxes are don't-care areas, or are removed."""
+    """A `DontCare` box is a don't-care area (`ignore`), or is removed (`drop`)."""
     dontcare_threshold: Threshold = 0.5
     """An anchor or RoI with more than this share of its area in don't-care areas is left out."""
 
@@ -101,13 +106,14 @@ class AnchorSettings(Section):
     shapes: tuple[LevelShapes, ...] | None = None
     """For each level, a list of [width, height]. Replaces `scales` and `ratios`."""
     formula: Literal["rounded_base", "rounded_corners", "float32", "float64"] = "rounded_base"
-    """What is rounded when a size and a ratio become a shape, or the precision if nothing is."""
+    """How a size and a ratio become an anchor. `rounded_base`: the base shape is rounded, and then scaled.
+    `rounded_corners`: the corners are rounded. `float32`, `float64`: unrounded, in that precision."""
     order: Literal["ratio_outer", "scale_outer"] = "ratio_outer"
     """The order of the anchors of one cell."""
     grid: Literal["floor", "ceil"] = "floor"
     """How padded size / stride becomes a number of cells."""
     step: Literal["stride", "canvas_over_grid"] = "stride"
-    """The distance between cells: the stride, or padded size // cells on each axis."""
+    """The distance between cells: the `stride`, or padded size // cells (`canvas_over_grid`)."""
 
     @model_validator(mode="after")
     def _shapes_for_every_level(self) -> Self:

@@ -30,13 +30,15 @@ class AnchorTargetSettings(SamplingSettings):
     border_margin: Annotated[int, Field(ge=0, le=100_000)] = 0
     """How many pixels an anchor may cross the border by."""
     padding: Literal["use", "exclude"] = "use"
-    """In a padded batch, the cells beyond an image's own padded size are matched and sampled, or left out."""
+    """In a padded batch, the cells beyond an image's own padded size are matched and sampled (`use`), or
+    left out (`exclude`)."""
     best_anchor: bool = True
     """Anchors tied for an object's best IoU are foreground."""
     best_anchor_min_iou: Fraction = 0.0
     """The least IoU for the best-anchor rule. It must be above 0 in any case."""
     best_anchor_target: Literal["own_best", "claimer"] = "own_best"
-    """A best anchor regresses to its own best object, or to the last object that it is best for."""
+    """A best anchor regresses to its own best object (`own_best`), or to the last object that it is the
+    best anchor of (`claimer`)."""
     background_overrides: bool = False
     """An anchor below `bg_threshold` is background even if it is an object's best."""
     batch_size: Count = 256
@@ -59,7 +61,8 @@ class MapLayout(Section):
     scores: Literal["pairs", "halves", "logits"] = "pairs"
     """Softmax probabilities as (A, 2) `pairs` or (2, A) `halves`, or one logit per anchor."""
     preprocessing: Literal["declared", "undeclared", "imagenet", "detectron2", "py-faster-rcnn"] = "declared"
-    """A name sets `channels`, `mean` and `std`. While it is `undeclared`, a model of your own is refused."""
+    """What a model is fed. `imagenet`, `detectron2` and `py-faster-rcnn` set `channels`, `mean` and `std`.
+    `declared`: those three count as they are. `undeclared`: a model of your own is refused."""
 
 
 class ProposalSettings(Section):
@@ -112,7 +115,8 @@ class RoiTargetSettings(SamplingSettings):
     bg_range: tuple[Fraction, Fraction] = (0.0, 0.5)
     """A RoI whose best IoU is in [low, high) is background."""
     add_objects: Literal["append", "prepend", "off"] = "append"
-    """Objects join the candidates after the proposals, or before them and each tied to itself."""
+    """Objects join the candidates after the proposals (`append`); before them, each matched to itself
+    (`prepend`); or not at all (`off`)."""
     jitter: Fraction = 0.05
     """A copy of each added object joins too, shifted by up to half this share of its sides. 0 is off."""
     batch_size: Count = 300
@@ -120,7 +124,7 @@ class RoiTargetSettings(SamplingSettings):
     fg_fraction: Fraction = 0.3
     """The largest share of foreground in a sample."""
     order: Literal["fg_first", "candidate"] = "fg_first"
-    """A sample lists foreground first, or keeps the candidates' order."""
+    """A sample lists foreground first (`fg_first`), or keeps the candidates' order (`candidate`)."""
     coder_weights: CoderWeights = (10, 10, 5, 5)
     """Factors on dx, dy, dw and dh: the inverses of the normalising deviations."""
 
@@ -136,8 +140,9 @@ class LossSettings(Section):
     anchor_inside: tuple[float, float, float, float] = (1, 1, 1, 1)
     """Inside weights of a foreground anchor."""
     anchor_outside: Literal["foreground", "sample", "balanced", "batch", "sample_floored"] = "foreground"
-    """Outside weights: 1 on foreground; or on every sampled anchor 1 / sample size, p / fg and
-    (1 - p) / bg, 1 / `batch_size`, or 1 / (max(fg, 1) + max(bg, 1))."""
+    """The outside weight of a sampled anchor. `foreground`: 1 on foreground, else 0. `sample`: 1 / sample
+    size. `balanced`: p / fg on foreground, and (1 - p) / bg on background. `batch`: 1 / `batch_size`.
+    `sample_floored`: 1 / (max(fg, 1) + max(bg, 1))."""
     positive_weight: Annotated[float, Field(gt=0, lt=1)] = 0.5
     """The p of `balanced`."""
     roi_inside: tuple[float, float, float, float] = (1, 1, 1, 1)

@@ -51,8 +51,9 @@ def _settings_page() -> str:
         section, _, name = key.rpartition(".")
         model: Any = Job.model_fields[section].annotation if section else Job
         field = model.model_json_schema()["properties"][name]
+        names = [f"`{each}`" for each in field.get("enum", ())]
         choices = (
-            " One of " + ", ".join(f"`{each}`" for each in field["enum"]) + "." if "enum" in field else ""
+            "" if all(each in field["description"] for each in names) else f" One of {', '.join(names)}."
         )
         others: dict[str, list[str]] = {}
         for preset, values in presets.items():

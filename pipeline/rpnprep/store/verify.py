@@ -39,7 +39,9 @@ def find_faults(location: Location) -> list[Fault]:
     expected = {(stage, shard.number) for stage in manifest.stages for shard in manifest.shards}
     for name in sorted(present):
         if files.parse_name(name) not in expected and not name.partition("/")[2].startswith((".", "_")):
-            detail = f"{location.label}/{name} is not part of the output, yet pandas would read it"
+            detail = (
+                f"{location.label}/{name} is not part of the output, yet pandas would read it; move it away"
+            )
             faults.append(Fault(name, "foreign", detail))
 
     if redo := sorted({fault.file for fault in faults if fault.kind in ("damaged", "mixed", "keys")}):
