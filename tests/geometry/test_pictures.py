@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from rpnprep import ops
-from rpnprep.geometry.pictures import variant_pixels
+from rpnprep.geometry.pictures import normalise, variant_pixels
 from rpnprep.rpn.source import make_request
 from tests.datasets.builders import encode
 
@@ -58,3 +58,23 @@ def test_as_opencv_does(size, side):
     request, ours = resized(noise(size), "py-faster-rcnn", side, flipped=True)
     theirs = cv2.resize(noise(size)[:, ::-1].astype(np.float32), None, fx=request.scale, fy=request.scale)
     np.testing.assert_allclose(ours, theirs, atol=1e-2)
+
+
+@pytest.mark.parametrize("preset", ["tffrcnn", "torchvision", "mmdet", "detectron2"])
+@pytest.mark.parametrize(("size", "side"), CASES)
+def test_rounded_pixels_are_the_exact_ones_rounded(preset, size, side):
+    request, exact = resized(noise(size), preset, side, flipped=True)
+    rounded = variant_pixels(*request[:5], request.scale, ops.rules(preset).settings.image, rounded=True)
+    assert rounded.dtype == np.uint8
+    np.testing.assert_array_equal(rounded, np.rint(exact))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_normalising_reorders_the_colours_and_leaves_the_padding(dtype):
+    pixels, canvas = noise((5, 7)).astype(dtype), np.zeros((3, 6, 9), np.float32)
+    mean, std = np.float32([[1.5, 2, 3], [4, 5, 6.1]])
+    normalise(pixels, "bgr", mean, std, canvas)
+    expected = np.pad((pixels[..., ::-1] - mean) / std, [(0, 1), (0, 2), (0, 0)])
+    np.testing.assert_array_equal(canvas.transpose(1, 2, 0), expected)
+    with pytest.raises(ValueError, match="does not fit"):
+        normalise(pixels, "rgb", mean, std, canvas[:, :4].copy())

@@ -32,9 +32,8 @@ def check_job(request: JobRequest, on_event: Listener) -> CheckResult:
     on_event(inputs)
     source = PicturesOnly(dataset.root) if rpn.source and rpn.source.is_model else rpn.source
     resolved = ResolvedJob(job, dataset.root, classes, source, "cpu")
-    stages = [
-        stage for stage in stages_of(source is not None) if not STAGES[stage].reads
-    ]  # those that read files
+    # Those that read files, and not another stage's table.
+    stages = [stage for stage in stages_of(source is not None) if not STAGES[stage].reads]
 
     tally = ProblemTally(job.data.accept, None)
     objects: Counter[tuple[int, int]] = Counter()

@@ -42,7 +42,7 @@ def collate(records: Sequence[Record], *, canvas: tuple[int, int] | None = None)
     pictures = np.zeros((len(records), 3, *canvas), np.float32)
     fed = records[0].job.rpn
     for picture, record in zip(pictures, records, strict=True):
-        normalise(record.image()[..., :: 1 if fed.channels == "rgb" else -1], fed.mean, fed.std, picture)
+        normalise(record.image(), fed.channels, fed.mean, fed.std, picture)
     found = [record.proposals() if record.has_proposals else (None, None) for record in records]
     return Batch(
         keys=[(record.image_id, record.flipped, record.short_side) for record in records],

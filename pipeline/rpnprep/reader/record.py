@@ -135,16 +135,8 @@ class Record:
     def image(self) -> Array:
         """(resized_height, resized_width, 3) uint8 RGB, flipped to match, and not padded."""
         size = self.height, self.width
-        pixels = variant_pixels(
-            self._picture(),
-            self.orientation,
-            self.flipped,
-            size,
-            self._size,
-            self.scale,
-            self._context.job.image,
-        )
-        return np.ascontiguousarray(pixels if pixels.dtype == np.uint8 else np.rint(pixels), np.uint8)
+        placing = self.orientation, self.flipped, size, self._size, self.scale
+        return variant_pixels(self._picture(), *placing, self._context.job.image, rounded=True)
 
     def original_image(self) -> Array:
         """(height, width, 3) uint8 RGB, flipped to match, and not resized."""

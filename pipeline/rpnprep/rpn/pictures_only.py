@@ -27,7 +27,7 @@ class PicturesOnly:
         faults: dict[bytes, Rejection] = {}
         for content in {request.content for request in requests}:
             try:
-                decode_picture(content, 1, False)
+                decode_picture(content, 1, False, enough=1)  # at any size, the whole file is read
             except Rejection as rejection:
                 faults[content] = rejection
         nothing = ScoredBoxes(np.zeros((0, 4), np.float32), np.zeros(0, np.float32))

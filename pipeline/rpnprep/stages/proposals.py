@@ -5,7 +5,6 @@ from functools import cache
 
 import pyarrow as pa
 
-from rpnprep.config import Job
 from rpnprep.datasets.problems import Problem
 from rpnprep.errors import Rejection
 from rpnprep.geometry.variants import VariantKey, Variants
@@ -15,15 +14,18 @@ from rpnprep.ops.grids import grid_shapes, pad
 from rpnprep.ops.roi_targets import match_rois
 from rpnprep.rpn.inputs import RpnInputs
 from rpnprep.rpn.source import Answer, Request
-from rpnprep.stages.reuse import ProposalRow, settings_digests, table_of
+from rpnprep.stages.reuse import ProposalRow, table_of
 from rpnprep.store.columns import ListColumn
 
 
 def proposal_rows(
-    variants: Variants, inputs: RpnInputs, job: Job, rules: Rules, device: str
+    variants: Variants, inputs: RpnInputs, made_with: Mapping[VariantKey, str], rules: Rules, device: str
 ) -> tuple[dict[VariantKey, ProposalRow], list[Problem]]:
-    """The rows of the variants whose proposals could be had, and a rejection for each of the others."""
-    canvases = pad(variants.resized, job.image).tolist()
+    """The rows of the variants whose proposals could be had, and a rejection for each of the others.
+
+    `made_with` has each variant's digest of the settings.
+    """
+    canvases = pad(variants.resized, rules.settings.image).tolist()
     keys = variants.keys
     files = [inputs.file(*key) for key in keys]
     read = cache(inputs.read)  # a picture serves all its variants
@@ -51,13 +53,13 @@ def proposal_rows(
     answers |= zip(requests, inputs.source.proposals(list(requests.values()), rules, device), strict=True)
 
     rows, problems = {}, []
-    for row, made_with in enumerate(settings_digests(variants, job, inputs.source)):
+    for row, key in enumerate(keys):
         if isinstance(answer := answers[row], Rejection):
             problems.append(
                 variants.problem(row, "proposals", answer.kind, "rejection", answer.detail, files[row])
             )
         else:
-            rows[keys[row]] = ProposalRow(digests[row], made_with, *answer)
+            rows[key] = ProposalRow(digests[row], made_with[key], *answer)
     return rows, problems
 
 

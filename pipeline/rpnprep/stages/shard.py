@@ -17,6 +17,7 @@ from rpnprep.kernels import kernels_for
 from rpnprep.ops import Rules
 from rpnprep.ops.grids import count_anchors
 from rpnprep.rpn.inputs import RpnInputs
+from rpnprep.rpn.source import Source
 from rpnprep.stages import fingerprints
 from rpnprep.stages.anchor_targets import anchor_targets_table
 from rpnprep.stages.images import images_table
@@ -30,6 +31,7 @@ from rpnprep.support.memo import Memo
 
 # Anchors whose maps are held at once, at 24 bytes each. A core gains nothing from a larger batch.
 MAP_ANCHORS = {"cpu": 500_000, "cuda": 8_000_000}
+IMAGES_WITHOUT_MAPS = 8  # at once, from a source that has no maps
 PROPOSAL_ROWS = 64  # whose boxes are matched at once
 
 Value = TypeVar("Value")
@@ -52,9 +54,8 @@ class History(NamedTuple):
     annotations: str = ""  # the digest that the tables which are not redone were made from
     proposals: tuple[pa.Table, Stamp] | None = None  # the stored table, for RoI targets alone
     reusable: StoredProposals = StoredProposals()
-    on_rows: Callable[[dict[VariantKey, ProposalRow]], None] = lambda rows: (
-        None
-    )  # gets each batch of new rows
+    # Gets each batch of new rows.
+    on_rows: Callable[[dict[VariantKey, ProposalRow]], None] = lambda rows: None
 
 
 def compute_shard(
@@ -149,19 +150,18 @@ class _Shard:
     def _proposal_rows(self, inputs: RpnInputs) -> tuple[dict[VariantKey, ProposalRow], list[Problem]]:
         """Stored rows where they still serve, and the RPN's for the others; and the rejections."""
         keys = self._variants.keys
+        made_with = dict(zip(keys, settings_digests(self._variants, self._job, inputs.source), strict=True))
         rows = {}
-        for key, settings in zip(
-            keys, settings_digests(self._variants, self._job, inputs.source), strict=True
-        ):
-            if row := self._history.reusable.find(key, settings, inputs.variant_digest):
+        for key in keys:
+            if row := self._history.reusable.find(key, made_with[key], inputs.variant_digest):
                 rows[key] = row
         lacking = _having(self._variants, set(keys) - rows.keys())
 
         def compute(batch: Variants) -> tuple[dict[VariantKey, ProposalRow], list[Problem]]:
-            return proposal_rows(batch, inputs, self._job, self._rules, self._resolved.device)
+            return proposal_rows(batch, inputs, made_with, self._rules, self._resolved.device)
 
         problems = []
-        for pictures in self._rpn_batches(lacking):
+        for pictures in self._rpn_batches(lacking, inputs.source):
             for made, rejections in _in_batches(pictures, len(pictures), compute):
                 device = self._resolved.devices(with_rpn=bool(made)).get("rpn", "")
                 made = {key: row._replace(device=device) for key, row in made.items()}
@@ -170,13 +170,15 @@ class _Shard:
                 problems += rejections
         return rows, problems
 
-    def _rpn_batches(self, variants: Variants) -> Iterator[Variants]:
-        """Where a model runs once for each picture, a picture's variants stay together."""
+    def _rpn_batches(self, variants: Variants, source: Source) -> Iterator[Variants]:
+        """Where one pass serves all of a picture's variants, they stay together."""
         model = self._resolved.model
-        once = model and model.model.settings.passes == "picture"
+        once = model.model.settings.passes == "picture" if model else not source.uses_anchors
         starts = np.unique(variants.image, return_index=True)[1] if once else np.arange(len(variants))
         if model and self._resolved.device == "cpu" and self._job.rpn.batch_size == 1:
             passes = model.model.passes_at_once
+        elif once and not model:
+            passes = IMAGES_WITHOUT_MAPS
         else:
             anchors = int(count_anchors(self._rules, variants.resized).max(initial=1))
             passes = max(MAP_ANCHORS[self._resolved.device] // anchors, 1)

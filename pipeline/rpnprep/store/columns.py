@@ -85,6 +85,11 @@ def from_table(table: pa.Table) -> dict[str, Any]:
     return columns
 
 
+def shortest_decimals(values: Array) -> Array:
+    """Each float32 as the float64 with its shortest digits: 0.1, not 0.10000000149. NumPy is slower."""
+    return _to_numpy(_to_arrow(values, pa.float32()).cast(pa.string()).cast(pa.float64()))
+
+
 @cache
 def _dtype(kind: pa.DataType) -> np.dtype[Any]:
     if kind == pa.string():

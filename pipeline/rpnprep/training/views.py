@@ -115,9 +115,8 @@ class Views:
         height, width = size
         resized = picture.resize((width, height), Image.Resampling.BILINEAR)
         fed = np.empty((3, height, width), np.float32)
-        normalise(
-            np.asarray(ImageOps.mirror(resized) if flipped else resized), IMAGENET_MEAN, IMAGENET_STD, fed
-        )
+        pixels = np.array(ImageOps.mirror(resized) if flipped else resized)
+        normalise(pixels, "rgb", IMAGENET_MEAN, IMAGENET_STD, fed)
         with torch.no_grad():
             levels = self._backbone(
                 torch.from_numpy(fed)[None].to(self._device, memory_format=torch.channels_last)

@@ -9,13 +9,14 @@ import msgspec
 
 from rpnprep.api.exporting.images import ExportedImages
 from rpnprep.geometry.original import coco_boxes
+from rpnprep.store.columns import shortest_decimals
 from rpnprep.store.saving import JSON_LIST_START
 
 
 class _Result(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int | str
-    bbox: list[float]
+    bbox: tuple[float, ...]
     score: float
 
 
@@ -30,9 +31,10 @@ def write_coco(images: ExportedImages, stream: IO[bytes]) -> list[str]:
     separator = b""
     for image_id, boxes, scores in zip(written, images.boxes(ids), images.scores(ids), strict=True):
         if len(boxes):
-            # A float32's own shortest digits are half of those of its float64.
-            shortest = map(float, scores.astype(str).tolist())
-            results = map(_Result, repeat(image_id), repeat(category), coco_boxes(boxes).tolist(), shortest)
+            rows = zip(*coco_boxes(boxes).T.tolist(), strict=True)  # quicker than a list for each
+            results = map(
+                _Result, repeat(image_id), repeat(category), rows, shortest_decimals(scores).tolist()
+            )
             stream.write(separator + msgspec.json.encode(list(results))[1:-1])
             separator = b",\n"
     stream.write(b"\n]\n")

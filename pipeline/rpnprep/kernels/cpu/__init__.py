@@ -2,12 +2,12 @@
 
 from rpnprep.kernels.cpu import (
     anchors,
-    bilinear,
     boxes,
     coder,
     grids,
     maps,
     nms,
+    pixels,
     proposals,
     random,
     rois,
@@ -36,5 +36,6 @@ class CpuKernels:
     sampled_deltas = staticmethod(sample_anchors.sampled_deltas)
     sample_anchors = staticmethod(sample_anchors.sample_anchors)
     sample_rois = staticmethod(sample_rois.sample_rois)
-    resize_bilinear = staticmethod(bilinear.resize_bilinear)
+    resize_bilinear = staticmethod(pixels.resize_bilinear)
+    normalise = staticmethod(pixels.normalise)
     uniform = staticmethod(random.uniform)

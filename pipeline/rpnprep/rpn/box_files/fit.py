@@ -4,7 +4,7 @@ Two things tell. Boxes lie within their image. And they are related to its objec
 they fit the objects of other images. Both are tried on some of the images, under every likely reading.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple, get_args
 
@@ -23,6 +23,7 @@ from rpnprep.rpn.box_files.readings import (
     reach,
 )
 from rpnprep.support.arrays import Array
+from rpnprep.support.ragged import offsets_of
 
 IMAGES, BOXES, OBJECTS = 200, 500, 20  # the most that are looked at; the last two in each image
 NEIGHBOURS = -2, -1, 1, 2  # among the samples: the other images that one is compared with
@@ -81,9 +82,12 @@ def check_fit(samples: Sequence[Sample], reading: Reading, doubt: str, job: Job)
     """Raises BadFile. Returns a warning if the boxes seem unrelated to the objects, as a poor RPN's are."""
     if not samples:
         return ""
-    own = _try(reading, samples, job)
+    targets = _targets(samples)
+    own = _try(reading, samples, targets, job)
     frames = *get_args(Frame), *RESIZINGS, MIRRORED
-    others = (_try(Reading(*each), samples, job) for each in product(CORNERS, frames) if each != reading)
+    others = (
+        _try(Reading(*each), samples, targets, job) for each in product(CORNERS, frames) if each != reading
+    )
     rivals = [each for each in others if max(map(abs, each.faults.values())) < FEW and each.fit > own.fit]
     best = max(rivals, key=lambda each: each.fit + FEW * _plainness(each.reading, reading), default=None)
     is_related = _is_sure(own.gains)
@@ -166,7 +170,21 @@ def _read(reading: Reading, samples: Sequence[Sample], job: Job) -> tuple[list[A
     return scaled, SETTABLE[frame]
 
 
-def _try(reading: Reading, samples: Sequence[Sample], job: Job) -> Trial:
+def _targets(samples: Sequence[Sample]) -> dict[int, tuple[Array, Array]]:
+    """For each sample with objects, by place: its own and its NEIGHBOURS', at its size, and their offsets."""
+    places = [place for place, sample in enumerate(samples) if len(sample.objects)]
+    targets = {}
+    for turn, place in enumerate(places):
+        size = samples[place].size
+        group = [samples[places[(turn + step) % len(places)]] for step in (0, *NEIGHBOURS)]
+        objects = [each.objects * np.tile(np.divide(size, each.size)[::-1], 2) for each in group]
+        targets[place] = np.vstack(objects), offsets_of(list(map(len, objects)))
+    return targets
+
+
+def _try(
+    reading: Reading, samples: Sequence[Sample], targets: Mapping[int, tuple[Array, Array]], job: Job
+) -> Trial:
     every, frame = _read(reading, samples, job)
     pairs = list(zip(every, samples, strict=True))
     strays = [count_strays(boxes, sample.size) for boxes, sample in pairs]
@@ -180,13 +198,9 @@ def _try(reading: Reading, samples: Sequence[Sample], job: Job) -> Trial:
     }
 
     rules = ops.rules("torchvision")  # for widths of x2 - x1
-    scored = [(boxes, sample) for boxes, sample in pairs if len(sample.objects)]
-    fits = np.zeros((len(scored), 1 + len(NEIGHBOURS)))
-    for place, (boxes, sample) in enumerate(scored):
-        others = [scored[(place + step) % len(scored)][1] for step in NEIGHBOURS]
-        foreign = [each.objects * np.tile(np.divide(sample.size, each.size)[::-1], 2) for each in others]
-        usable = boxes[~are_inverted(boxes)].clip(-1e6, 1e6)
-        best = ops.overlaps(np.vstack([sample.objects, *foreign]), usable, rules).max(axis=1, initial=0)
-        ends = np.cumsum([len(each) for each in (sample.objects, *foreign[:-1])])
-        fits[place] = [part.mean() for part in np.split(best, ends)]
+    fits = np.zeros((len(targets), 1 + len(NEIGHBOURS)))
+    for turn, (place, (objects, offsets)) in enumerate(targets.items()):
+        usable = every[place][~are_inverted(every[place])].clip(-1e6, 1e6)
+        best = ops.overlaps(objects, usable, rules).max(axis=1, initial=0)
+        fits[turn] = np.add.reduceat(best, offsets[:-1]) / np.diff(offsets)
     return Trial(reading, frame, faults, fits[:, 0], fits[:, 0] - fits[:, 1:].mean(axis=1))

@@ -101,7 +101,8 @@ class Model(ABC):
     def feed(self, request: Request) -> Array:
         """A (3, padded height, padded width) float32 picture. Raises Rejection."""
         canvas = np.zeros((3, *request.padded), np.float32)
-        normalise(self.in_order(self.pixels(request)), self.settings.mean, self.settings.std, canvas)
+        fed = self.settings
+        normalise(self.pixels(request), fed.channels, fed.mean, fed.std, canvas)
         return canvas
 
     def pixels(self, request: Request) -> Array:
@@ -115,10 +116,6 @@ class Model(ABC):
             request.scale,
             self.image,
         )
-
-    def in_order(self, rgb: Array) -> Array:
-        """In the declared order of colours."""
-        return rgb if self.settings.channels == "rgb" else rgb[..., ::-1]
 
 
 def files_digest(*paths: Path | str | None) -> str:

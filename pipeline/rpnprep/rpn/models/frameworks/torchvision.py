@@ -69,7 +69,8 @@ class TorchvisionModel(FrameworkModel):
         from rpnprep.rpn.models.pytorch import one_thread
 
         pixels = np.asarray(decode_picture(request.content, request.orientation, request.flipped))
-        picture = torch.from_numpy(self.in_order(pixels).transpose(2, 0, 1).copy()).float() / 255
+        in_order = pixels if self.settings.channels == "rgb" else pixels[..., ::-1]
+        picture = torch.from_numpy(in_order.transpose(2, 0, 1).copy()).float() / 255
         mean, std = (
             torch.tensor([value / 255 for value in values])[:, None, None]
             for values in (self.settings.mean, self.settings.std)
