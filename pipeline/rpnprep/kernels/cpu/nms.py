@@ -20,6 +20,7 @@ from rpnprep.kernels.cpu.nms_index import (
     Index,
     empty_index,
     find_lines,
+    find_spans,
     find_suspects,
     has_suspects,
     index_room,
@@ -190,7 +191,7 @@ def _suppress(
         on_stack(np.float32, (2, CHUNK_COORDINATES)),
         on_stack(np.uint32, CHUNK),
     )
-    survivors = on_stack(np.int64, CHUNK)
+    survivors, spans = on_stack(np.int64, CHUNK), on_stack(np.int32, (8, CHUNK))
     columns, marks = on_stack(np.float32, (5, CHUNK)), on_stack(np.int32, (3, CHUNK))
     # Whole vectors are computed, and stray subnormal numbers would be slow.
     chunk.boxes[:] = chunk.pairs[:] = ZERO
@@ -208,8 +209,13 @@ def _suppress(
         admitted = compare_all(columns, marks, count, *rule, keep[kept:])
         if kept + admitted == len(keep) or start + CHUNK >= len(order):
             return kept + admitted
-        for row in keep[kept : kept + admitted]:
-            insert(index, groups[unsigned(row)] * strips, load(boxes, row), binning, *rule)
+        new = keep[kept : kept + admitted]
+        for n in range(admitted):
+            copy_box(boxes, new[n], chunk.boxes, n)
+        for n in range(whole_vectors(admitted)):
+            find_spans(load(chunk.boxes, n), binning, *rule, spans, n)
+        for n in range(admitted):
+            insert(index, groups[unsigned(new[n])] * strips, load(chunk.boxes, n), rule[1], spans[:, n])
         kept += admitted
     return kept
 

@@ -188,19 +188,24 @@ def reach(side: float, threshold: Real, longest: float) -> float:
 
 
 @inline
-def insert(index: Index, first_chain: int, box: Box, binning: Binning, threshold: Real, offset: Real) -> None:
+def find_spans(box: Box, binning: Binning, threshold: Real, offset: Real, spans: Array, place: int) -> None:
+    """Fill a column of (8, N) `spans` with the first and last of the bins in which `box` could suppress."""
     x, y, width, height = _measures(box, offset)
-    if not (width > 0 and height > 0):  # an empty box suppresses nothing
-        return
     dx, dy = reach(width, threshold, binning.longest), reach(height, threshold, binning.longest)
-    left, right = _x_bin(x - dx, binning), _x_bin(x + dx, binning)
-    ys = _y_bin(y - dy, binning), _y_bin(y + dy, binning)
     # If one box is p times as wide and the other q times as tall, IoU is at most 1 / (p + q - 1).
     max_area_ratio = 1.0 / _loose(threshold)
-    areas, aspects = (
-        _log_bins(width * height, max_area_ratio),
-        _log_bins(width / height, (0.5 + 0.5 * max_area_ratio) ** 2),
-    )
+    spans[0, place], spans[1, place] = _x_bin(x - dx, binning), _x_bin(x + dx, binning)
+    spans[2, place], spans[3, place] = _y_bin(y - dy, binning), _y_bin(y + dy, binning)
+    spans[4, place], spans[5, place] = _log_bins(width * height, max_area_ratio)
+    spans[6, place], spans[7, place] = _log_bins(width / height, (0.5 + 0.5 * max_area_ratio) ** 2)
+
+
+@inline
+def insert(index: Index, first_chain: int, box: Box, offset: Real, spans: Array) -> None:
+    """`spans` is the box's column from `find_spans`."""
+    if not (length(box[0], box[2], offset) > 0 and length(box[1], box[3], offset) > 0):
+        return  # an empty box suppresses nothing
+    left, right = as_int(spans[0]), as_int(spans[1])
     for strip in range(left // BINS, right // BINS + 1):
         block = index.last[first_chain + strip]
         if index.used[block] == BLOCK:
@@ -213,9 +218,13 @@ def insert(index: Index, first_chain: int, box: Box, binning: Binning, threshold
         word = block * BLOCK_WORDS + (slot >> 6)
         bit = 1 << (slot & 63)
         _set(index.sets, word, (max(left - strip * BINS, 0), min(right - strip * BINS, BINS - 1)), bit)
-        _set(index.sets, word + BINS * WORDS, ys, bit)
-        _set(index.sets, word + 2 * BINS * WORDS, areas, bit)
-        _set(index.sets, word + 3 * BINS * WORDS, aspects, bit)
+        for axis in range(1, 4):
+            _set(
+                index.sets,
+                word + axis * BINS * WORDS,
+                (as_int(spans[2 * axis]), as_int(spans[2 * axis + 1])),
+                bit,
+            )
 
 
 @inline
