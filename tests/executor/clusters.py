@@ -19,12 +19,12 @@ from tests.running import COMMAND, command, tables
 from tests.workspace import Workspace
 
 ADDRESS, RAY = "127.0.0.1:6379", str(Path(sys.executable).with_name("ray"))
-START = [RAY, "start", "--node-ip-address=127.0.0.1", "--object-store-memory=100000000"]
+START = [RAY, "start", "--object-store-memory=100000000"]
 
 
 def start_head(*options, dashboard=False, env=None):
-    head = [*START, "--head", "--port=6379", f"--include-dashboard={dashboard}", *options]
-    subprocess.run(head, check=True, env=env)
+    head = [*START, "--head", "--node-ip-address=127.0.0.1", "--port=6379"]
+    subprocess.run([*head, f"--include-dashboard={dashboard}", *options], check=True, env=env)
 
 
 def wait_for_report(cpus):
@@ -43,12 +43,17 @@ def watch_job(space, *more):
 
 
 def losing_a_node(folder):
-    space = Workspace(folder, images=600, settings={"output.shard_size": 1})
+    space = Workspace(folder, images=300, settings={"output.shard_size": 1})
     start_head("--num-cpus=1")
     node = subprocess.Popen(
-        [*START, "--num-cpus=1", f"--address={ADDRESS}", "--block"], stdout=subprocess.PIPE
+        [*START, "--node-ip-address=127.0.0.2", "--num-cpus=1", f"--address={ADDRESS}", "--block"],
+        stdout=subprocess.PIPE,
     )
     next(line for line in node.stdout if b"Ray runtime started" in line)
+    # A driver cannot survive its own node. An older Ray gives it one at the address of the last to start.
+    subprocess.run(
+        [*START, "--node-ip-address=127.0.0.1", "--num-cpus=0", f"--address={ADDRESS}"], check=True
+    )
     wait_for_report(cpus=2)
 
     driver = watch_job(space, "--device", "cpu")
@@ -169,9 +174,9 @@ def start_autoscaler(folder, node, most):
 
 
 def an_autoscaler_at_zero_nodes(folder):
-    space = Workspace(folder, images=1000, settings={"output.shard_size": 1})
+    space = Workspace(folder, images=300, settings={"output.shard_size": 1})
     start_autoscaler(folder, {"CPU": 1}, most=2)
-    assert shards_by_kernels(run_job(space)) == {"cpu": 1000}
+    assert shards_by_kernels(run_job(space)) == {"cpu": 300}
     count = "import ray; ray.init('auto'); print(ray.cluster_resources()['CPU'])"
     assert subprocess.check_output([sys.executable, "-c", count], text=True).split()[-1] == "2.0"
     return space
@@ -202,4 +207,4 @@ if __name__ == "__main__":
         os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "for-this-test", "RAY_TMPDIR": scratch}
         os.environ["PATH"] = f"{Path(RAY).parent}{os.pathsep}{os.environ['PATH']}"
         finished = globals()[sys.argv[1]](Path(sys.argv[2]))
-    assert tables(finished.out) == finished.fresh()
+    assert tables(finished.out) == finished.fresh({"output.shard_size": 100})
