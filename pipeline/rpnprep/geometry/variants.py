@@ -1,6 +1,6 @@
 """A batch of annotated images, expanded to one row for each flip and scale."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -8,6 +8,7 @@ import numpy as np
 from typing_extensions import Self
 
 from rpnprep.config import Job
+from rpnprep.datasets import AnnotationChecker, ImageFiles
 from rpnprep.datasets.problems import Action, Problem
 from rpnprep.datasets.types import AnnotatedImage
 from rpnprep.geometry.conventions import framework_boxes
@@ -69,6 +70,16 @@ class Variants:
         image = self.images[self.image[row]]
         variant = (bool(self.flipped[row]), int(self.short_side[row]))
         return Problem(image.image_id, file or image.annotation, stage, kind, action, detail, *variant)
+
+
+def checked_variants(
+    inputs: Iterable[ImageFiles], job: Job, classes: Sequence[str]
+) -> tuple[Variants, list[Problem]]:
+    """Of the images that can be used, and every note, repair and rejection."""
+    checker = AnnotationChecker(job, classes)
+    outcomes = [checker.check(each) for each in inputs]
+    variants, problems = make_variants([image for image, _ in outcomes if image], job)
+    return variants, [problem for _, found in outcomes for problem in found] + problems
 
 
 def make_variants(images: Sequence[AnnotatedImage], job: Job) -> tuple[Variants, list[Problem]]:

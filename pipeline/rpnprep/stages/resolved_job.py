@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rpnprep.config import Job
-from rpnprep.datasets import AnnotationChecker, Entry, ImageFiles
+from rpnprep.datasets import Entry, ImageFiles
 from rpnprep.datasets.problems import Problem
-from rpnprep.geometry.variants import Variants, make_variants
+from rpnprep.geometry.variants import Variants, checked_variants
 from rpnprep.kernels import cuda
 from rpnprep.rpn.box_files.source import BoxFile
 from rpnprep.rpn.models.running import ModelSource
@@ -30,11 +30,7 @@ class ResolvedJob(NamedTuple):
         return self.source.share(entries) if isinstance(self.source, BoxFile) else self.source
 
     def variants(self, inputs: Iterable[ImageFiles]) -> tuple[Variants, list[Problem]]:
-        """Of the images that can be used, and every note, repair and rejection."""
-        checker = AnnotationChecker(self.job, self.classes)
-        outcomes = [checker.check(each) for each in inputs]
-        variants, problems = make_variants([image for image, _ in outcomes if image], self.job)
-        return variants, [problem for _, found in outcomes for problem in found] + problems
+        return checked_variants(inputs, self.job, self.classes)
 
     def devices(self, with_rpn: bool) -> dict[str, str]:
         """Where this process runs the kernels and, `with_rpn`, a model: "cpu", or "cuda:" and the card."""

@@ -8,9 +8,9 @@ import numpy as np
 from typing_extensions import Self
 
 from rpnprep.config import Job
-from rpnprep.datasets import AnnotationChecker, Dataset, Entry, read_image_files
+from rpnprep.datasets import Dataset, Entry, read_image_files
 from rpnprep.datasets.problems import Problem
-from rpnprep.geometry.variants import make_variants
+from rpnprep.geometry.variants import checked_variants
 from rpnprep.kernels.interface import GroundTruth
 from rpnprep.ops import Rules
 from rpnprep.ops.anchor_targets import best_anchor_ious
@@ -59,15 +59,12 @@ def read_objects(
     job: Job, dataset: Dataset, entries: Sequence[Entry], classes: Sequence[str]
 ) -> tuple[TuningObjects, list[Problem]]:
     """The objects that the job trains on, unflipped, once for each short side."""
-    checker = AnnotationChecker(job, classes)
-    outcomes = [checker.check(read_image_files(dataset.root, entry)) for entry in entries]
-    places = [place for place, (record, _) in enumerate(outcomes) if record]
-    variants, problems = make_variants([record for record, _ in outcomes if record], job)
+    inputs = (read_image_files(dataset.root, entry) for entry in entries)
+    variants, problems = checked_variants(inputs, job, classes)
+    place_of = {entry.image_id: place for place, entry in enumerate(entries)}
+    places = np.array([place_of[image.image_id] for image in variants.images], int)
 
     row = ragged.owners(variants.ground_truth.offsets)
-    targets = TuningObjects(
-        np.array(places, int)[variants.image[row]], variants.resized[row], variants.ground_truth.boxes
-    )
+    targets = TuningObjects(places[variants.image[row]], variants.resized[row], variants.ground_truth.boxes)
     masked = variants.ground_truth.difficult & (job.boxes.difficult == "ignore")
-    problems = [problem for _, found in outcomes for problem in found] + problems
     return targets.take(~variants.flipped[row] & ~masked), problems

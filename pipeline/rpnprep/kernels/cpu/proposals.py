@@ -1,4 +1,4 @@
-"""From RPN maps to proposals: shortlist, decode, rank, cut, suppress."""
+"""From RPN maps to proposals: shortlist, rank, decode, cut, suppress."""
 
 from collections.abc import Sequence
 
