@@ -93,25 +93,41 @@ def test_gpu_check_never_falls_back_on_the_stand_in(tmp_path):
     assert (done.returncode, b"RPNPREP_TEST_GPU is set, but" in done.stdout) == (1, True)
 
 
+def assert_compiles(folder, card, major, first=""):
+    script = [folder / ".venv/bin/python", "-c", first + COMPILE, card.replace(".", "")]
+    env = os.environ | {"CUPY_CACHE_IN_MEMORY": "1"}
+    done = subprocess.run(script, cwd=CHECKOUT, env=env, capture_output=True, text=True)
+    assert done.stdout == f"compiled for CUDA {major}\n", done.stderr
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """pytest would keep the gigabytes that are installed here."""
+    yield tmp_path
+    shutil.rmtree(tmp_path / ".venv", ignore_errors=True)
+
+
+on_both_drivers = pytest.mark.parametrize(
+    ("driver", "card", "major"), [("12.4", "7.0", 12), ("13.0", "9.0", 13)]
+)
+
+
+@pytest.mark.full
+@on_both_drivers
+def test_the_real_cupy_compiles_every_kernel(checkout, driver, card, major):
+    make(checkout, driver, card, f"PYTHON={sys.executable}", "install")
+    assert_compiles(checkout, card, major)
+
+
 @pytest.mark.full
 @pytest.mark.skipif(
     not os.environ.get("RPNPREP_TEST_INSTALLS"), reason="installs 8 GB; set RPNPREP_TEST_INSTALLS"
 )
-@pytest.mark.parametrize(("driver", "card", "major"), [("12.4", "7.0", 12), ("13.0", "9.0", 13)])
-def test_the_real_cupy_compiles_every_kernel_before_and_after_every_other_install(
-    tmp_path, driver, card, major
-):
-    python, env = tmp_path / ".venv/bin/python", os.environ | {"CUPY_CACHE_IN_MEMORY": "1"}
-    try:
-        for targets in ["install"], [".venv/.test", ".venv/.bench", ".venv/.train"]:
-            make(tmp_path, driver, card, f"PYTHON={sys.executable}", *targets)
-            for imports in ["", "import torch\n"][: len(targets)]:  # torch loads CUDA libraries of its own
-                script = [python, "-c", imports + COMPILE, card.replace(".", "")]
-                done = subprocess.run(script, cwd=CHECKOUT, env=env, capture_output=True, text=True)
-                assert done.stdout == f"compiled for CUDA {major}\n", done.stderr
-        subprocess.run([python, "-m", "pip", "check"], check=True)
-        subprocess.run(
-            [python, "-c", f"import torch; assert torch.version.cuda[:2] == '{major}'"], check=True
-        )
-    finally:
-        shutil.rmtree(tmp_path / ".venv", ignore_errors=True)
+@on_both_drivers
+def test_it_still_does_after_every_other_install(checkout, driver, card, major):
+    make(checkout, driver, card, f"PYTHON={sys.executable}", ".venv/.test", ".venv/.bench", ".venv/.train")
+    assert_compiles(checkout, card, major)
+    assert_compiles(checkout, card, major, first="import torch\n")  # which loads CUDA libraries of its own
+    python = checkout / ".venv/bin/python"
+    subprocess.run([python, "-m", "pip", "check"], check=True)
+    subprocess.run([python, "-c", f"import torch; assert torch.version.cuda[:2] == '{major}'"], check=True)
