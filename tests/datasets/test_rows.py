@@ -1,11 +1,12 @@
 """What the numbers of a row mean: YOLO's long rows, units, and each framework's reading of a box."""
 
 import pytest
+from PIL import Image
 
 from rpnprep.config import make_job
 from rpnprep.errors import UsageError
 from rpnprep.geometry.variants import make_variants
-from tests.datasets.builders import coco, kitti, pictures, read, thing, write, xml
+from tests.datasets.builders import coco, encode, kitti, pictures, read, thing, write, xml
 
 BOX = "0 0.5 0.5 0.4 0.4"
 MIDDLE = pytest.approx((30, 24, 70, 56))
@@ -97,6 +98,52 @@ def test_a_repeated_yolo_row_is_dropped(tmp_path):
 def test_boxes_in_the_wrong_unit(tmp_path, format, files, kind, preset):
     write(tmp_path, files | pictures("a.jpg"))
     assert read(tmp_path, format, preset=preset, classes=["cat", "car"]).found == [(kind, "rejection")]
+
+
+def with_boxes(root, format, boxes, size=(640, 480)):
+    """One image for each box. Only KITTI's have pictures."""
+    numbered = list(enumerate(boxes))
+    if format == "voc":
+        return write(root, {f"{n}.xml": xml(thing(box=box), size=size) for n, box in numbered})
+    if format == "coco":
+        images = [
+            {"id": n, "file_name": f"{n}.jpg", "width": size[0], "height": size[1]} for n, _ in numbered
+        ]
+        objects = [{"image_id": n, "bbox": [x1, y1, x2 - x1, y2 - y1]} for n, (x1, y1, x2, y2) in numbered]
+        return write(root, {"a.json": coco(*objects, images=images)})
+    write(root, {f"{n}.png": encode(Image.new("L", size)) for n, _ in numbered})
+    return write(root, {f"{n}.txt": kitti(box=" ".join(map(str, box))) for n, box in numbered})
+
+
+PERCENTAGES = 12.5, 40, 100, 87.25
+
+
+@pytest.mark.parametrize("format", ["voc", "coco", "kitti"])
+@pytest.mark.parametrize("images", [8, 300])
+def test_percentages_are_refused_unless_they_are_called_pixels(tmp_path, format, images):
+    with_boxes(tmp_path, format, [PERCENTAGES] * images, size=(224, 224))
+    with pytest.raises(UsageError, match=r'seem to be percentages.* data\.unit = "pixels"'):
+        read(tmp_path, format)
+    assert len(read(tmp_path, format, unit="pixels").records) == images
+
+
+@pytest.mark.parametrize("format", ["voc", "coco", "kitti"])
+@pytest.mark.parametrize(
+    ("boxes", "size"),
+    [
+        ([PERCENTAGES] * 7, (640, 480)),
+        ([PERCENTAGES] * 20, (128, 128)),
+        ([PERCENTAGES] * 20 + [(10, 10, 50, 106)], (640, 480)),
+    ],
+    ids=["few images", "small images", "one box elsewhere"],
+)
+def test_boxes_in_the_corner_may_be_pixels(tmp_path, format, boxes, size):
+    assert len(read(with_boxes(tmp_path, format, boxes, size), format).records) == len(boxes)
+
+
+def test_many_images_of_fractions_are_not_taken_for_percentages(tmp_path):
+    with_boxes(tmp_path, "voc", [(0.2, 0.2, 0.6, 0.7)] * 10)
+    assert read(tmp_path).found == [("not_pixels", "rejection")] * 10
 
 
 def test_a_tiny_box_among_others_is_in_pixels(tmp_path):

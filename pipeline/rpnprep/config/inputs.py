@@ -31,6 +31,8 @@ class Data(Section):
     """The number of the first pixel in VOC files."""
     inclusive: bool = True
     """Whether xmax in VOC files is the last pixel inside. With `false`, it is xmin + width."""
+    unit: Literal["auto", "pixels"] = "auto"
+    """`auto` stops a job whose boxes seem to be percentages of a side; `pixels` takes them as written."""
     long_rows: Literal["auto", "polygon", "box"] = "auto"
     """A YOLO row of more than five values is a polygon, or a box and then keypoints, a score or an id."""
     trust_size: Literal["neither", "annotation", "picture"] = "neither"

@@ -11,6 +11,7 @@ image, problems = AnnotationChecker(job, dataset.classes.names).check(files)   #
 | Which classes, with which numbers?          | classes.py; categories.py for numbered ones   |
 | Which picture is this image's?              | picture_search.py                             |
 | Is its annotation sound?                    | checks.py, then frame.py and boxes.py         |
+| Are the boxes percentages?                  | percentages.py                                |
 | How are folders listed, and files read?     | folders.py, filesystem.py, scan.py            |
 | How is a picture decoded?                   | pictures.py                                   |
 """

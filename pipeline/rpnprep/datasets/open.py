@@ -13,6 +13,7 @@ from rpnprep.datasets.entries import note, unshared, with_notes
 from rpnprep.datasets.formats import load_format
 from rpnprep.datasets.frame import usual_frame
 from rpnprep.datasets.image_files import files_signature, read_annotation
+from rpnprep.datasets.percentages import refuse_percentages
 from rpnprep.datasets.sample import cached_sample
 from rpnprep.datasets.types import Dataset, Entry, Located, NoData
 from rpnprep.errors import Rejection, UsageError
@@ -39,6 +40,8 @@ def open_dataset(job: Job, located: Located | None = None, memo: Memo | None = N
             cause = unmatched or (notes and f"{notes[0].file}: {notes[0].detail}")
             raise NoData(f"{root}: split {'+'.join(splits)} has no images" + (f"; {cause}" if cause else ""))
     _refuse_another_format(job.data, root, entries, memo)
+    if job.data.unit == "auto":
+        refuse_percentages(root, entries, module.parse, memo)
 
     entries = unshared(entries)
     is_undecided = module.STATES_SIZE and job.image.exif == "auto"

@@ -45,7 +45,7 @@ EXEMPT = {
         ("data.root", "data.pictures", *(f"rpn.{name}" for name in PLACES)),
         "what counts is the content found there",
     ),
-    **dict.fromkeys(("data.accept", "output.dir", "output.shard_size"), "it changes no row"),
+    **dict.fromkeys(("data.accept", "data.unit", "output.dir", "output.shard_size"), "it changes no row"),
     **dict.fromkeys(("run.device", "run.workers", "run.address"), "it says only where rows are computed"),
     **dict.fromkeys((f"loss.{name}" for name in LossSettings.model_fields), "the reader applies it"),
 }
