@@ -108,8 +108,9 @@ class Watch:
 
     def _note_named(self, values: list[Any], frame: FrameType) -> None:
         for value in values:
-            if issubclass(type(value), str | Path) and os.path.isfile(value):
-                self._note(FILE, os.path.abspath(value), frame)
+            with suppress(AttributeError):  # a Path whose __init__ has yet to run
+                if issubclass(type(value), str | Path) and os.path.isfile(value):
+                    self._note(FILE, os.path.abspath(value), frame)
 
     def _note_variable(self, key: str, frame: FrameType) -> None:
         reader = next(_callers(frame), "")
