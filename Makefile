@@ -1,5 +1,6 @@
 # Every target sets up .venv by itself when it must.
-PYTHON ?= python3
+# Ray and onnxruntime have no builds for a newer Python than .python-version names, and python3 may be newer.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 DATASET ?= voc
 BIN := .venv/bin
 PIP_INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
@@ -71,7 +72,7 @@ schemas: .venv/.installed
 constraints:
 	.ci/pin $(PYTHON)
 
-bench: .venv/.bench .venv/.openvino
+bench: .venv/.bench .venv/.peers
 	$(BIN)/python -m benchmarks $(call option,--data,DATA) $(call option,--maps,MAPS) \
 		$(call option,--fpn-maps,FPN_MAPS) $(ARGS)
 
@@ -96,9 +97,10 @@ $(BIN)/python:
 	$(call install)
 	@touch $@
 
-# A peer of the benchmarks. It needs only NumPy: its other dependency, openvino-telemetry, reports to its makers.
-.venv/.openvino: .venv/.installed
-	$(PIP_INSTALL) --no-deps openvino
+# Peers of the benchmarks, without their dependencies: OpenVINO's reports to its makers, and lsnms would hold
+# Numba back. powerboxes has no build for Python 3.14.
+.venv/.peers: .venv/.installed
+	$(PIP_INSTALL) --no-deps openvino lsnms 'powerboxes; python_version < "3.14"'
 	@touch $@
 
 # .venv/.NAME: the extra NAME is installed.

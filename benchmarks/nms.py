@@ -5,7 +5,6 @@ from functools import partial
 
 import lsnms
 import numpy as np
-import powerboxes
 import torch
 import torchvision
 
@@ -16,11 +15,18 @@ from rpnprep import layers, ops
 from rpnprep.ops.grids import list_anchors
 from rpnprep.support.arrays import Array
 
+try:
+    import powerboxes
+except ModuleNotFoundError:
+    powerboxes = None
+
 THRESHOLD, LIMIT, GROUPS = 0.7, 300, 5
 LISTS = 8  # of each size, taken in turn, so that no branch predictor learns one by heart
 
 
 def run(inputs: Inputs) -> Iterator[Row]:
+    if not powerboxes:
+        print("powerboxes is left out: it is the fastest peer on few boxes, but has no build for Python 3.14")
     decoded = list(_decoded(inputs))
     for count in 1000, 3000, 12_000:
         lists = [np.random.default_rng(0).permutation(dets[:count]) for dets in decoded]
@@ -70,13 +76,14 @@ def _calls(dets: Array, limit: int | None, grouped: bool) -> dict[str, Callable[
     }
     apart = boxes + (0.0 if groups is None else groups[:, None] * (boxes.max() + 1.0))
     wide = apart.astype(np.float64), scores.astype(np.float64), THRESHOLD, 0.0
-    unlimited = {
-        "lsnms": partial(lsnms.nms, *wide),
-        "powerboxes, R-tree": partial(powerboxes.rtree_nms, apart, *wide[1:]),
-    }
-    if len(dets) <= 3000:  # these are quadratic, and never the best beyond
+    unlimited = {"lsnms": partial(lsnms.nms, *wide)}
+    is_short = len(dets) <= 3000  # the quadratic peers are never the best beyond
+    if is_short:
         unlimited["torchvision"] = partial(torchvision.ops.nms, *map(torch.tensor, wide[:2]), THRESHOLD)
-        unlimited["powerboxes"] = partial(powerboxes.nms, apart, *wide[1:])
+    if powerboxes:
+        unlimited["powerboxes, R-tree"] = partial(powerboxes.rtree_nms, apart, *wide[1:])
+        if is_short:
+            unlimited["powerboxes"] = partial(powerboxes.nms, apart, *wide[1:])
     return calls | {name: lambda call=call: call()[:limit] for name, call in unlimited.items()}
 
 

@@ -18,7 +18,7 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { name: lint and test, python: "3.11", run: make lint test }
+          - { name: lint and test, python: "3.14", run: make lint test }
           - { name: install, python: "3.13", run: .ci/check-install python "$PWD" }
           - { name: lowest versions, python: "3.10", run: .ci/check-versions python lowest }
           - { name: highest versions, python: "3.14", run: .ci/check-versions python highest }

@@ -41,7 +41,7 @@ def make(folder, driver, cards, *arguments):
     shown = f"echo '| NVIDIA-SMI 580.1   Driver Version: 580.1   CUDA Version: {driver} |'"
     smi.write_text(f'#!/bin/sh\nif [ "$1" ]; then printf "%s\\n" {cards}; else {shown}; fi\n' * bool(driver))
     smi.chmod(0o755)
-    for name in "Makefile", "pyproject.toml", "constraints.txt", "README.md", "pipeline":
+    for name in "Makefile", ".python-version", "pyproject.toml", "constraints.txt", "README.md", "pipeline":
         if not (folder / name).exists():
             (folder / name).symlink_to(CHECKOUT / name)
     env = {key: value for key, value in os.environ.items() if not key.startswith("MAKE")}
