@@ -95,7 +95,7 @@ if __name__ == "__main__":
     data, maps, out = map(Path, sys.argv[1:])
     out.mkdir()
     files = sorted((data / "Annotations").glob("*.xml"))
-    with multiprocessing.Pool(2) as pool:
+    with multiprocessing.get_context("fork").Pool(2) as pool:  # other workers would import torch again
         pool.map(
             partial(write_shard, maps, out), [files[n : n + SHARD] for n in range(0, len(files), SHARD)], 1
         )
