@@ -126,13 +126,15 @@ class Reusing(Net):
     assert results("reusing") == results("plain")
 
 
-@pytest.mark.parametrize("loading", ["torch.load('own')", "torch.jit.load('own').state_dict()"])
+@pytest.mark.parametrize("loading", ["torch.load('own')", "torch.from_file('own', size=45)"])
 def test_weights_that_a_module_loads_by_itself_are_watched(torch, own_module, loading):
-    Path("torch_rpn.py").write_text(f"{MODULE}net.conv.load_state_dict({loading})")
+    """Python never sees the file that `from_file` opens."""
+    state = f"dict(weight=torch.zeros(45, 3, 16, 16), bias={loading})"
+    Path("torch_rpn.py").write_text(f"{MODULE}net.conv.load_state_dict({state})")
     settings = own_module | {"rpn.source": "torch_rpn:net", "rpn.checkpoint": None}
     for _ in range(2):
-        conv = torch.nn.Conv2d(3, 45, 16, 16)
-        torch.jit.script(conv).save("own") if "jit" in loading else torch.save(conv.state_dict(), "own")
+        bias = torch.rand(45)
+        bias.numpy().tofile("own") if "from_file" in loading else torch.save(bias, "own")
         result = run("noise", "out", settings)
         assert (result.rpn_rows, run("noise", "out", settings).redone) == (6, [])
     loaded = {
